@@ -16,6 +16,7 @@ from agentfootprint import (
     Context,
     Diverged,
     File,
+    Flowchart,
     Identity,
     Image,
     InvalidUsage,
@@ -323,3 +324,87 @@ async def test_a_finished_run_is_freed_without_waiting_for_the_cycle_collector()
         assert [ref() for ref in held] == [None, None]
     finally:
         gc.enable()
+
+
+async def test_a_replay_runs_no_tool_at_any_depth(model):
+    acted = []
+    act = tool(name="act", read_only=True)(lambda: acted.append(1))
+    clerk = Agent.create(model(tool_call("act"), "ok"), name="clerk").tool(act).build()
+    llm = model([tool_call("act"), tool_call("clerk", input="go")], "done")
+    agent = Agent.create(llm).tool(act, clerk.as_tool()).build()
+    assert ((await agent.replay((await agent.run("go")).trace)).output, acted) == ("done", [1, 1])
+
+
+async def test_a_call_cut_off_by_a_cancel_is_told_as_unknown_and_its_sibling_keeps_its_result():
+    requests, shipping, who = [], asyncio.Event(), Identity(conversation="c")
+
+    async def quote() -> str:
+        return "5"
+
+    async def ship() -> None:
+        shipping.set()
+        await asyncio.Future()
+
+    def reply(request):
+        requests.append(request)
+        return "ok" if len(requests) > 1 else [tool_call("quote"), tool_call("ship")]
+
+    agent = Agent.create(mock(reply)).tool(quote, ship).build()
+    async with agent.run("one", identity=who):
+        await shipping.wait()
+    await agent.run("two", identity=who)
+    _, asked, quoted, shipped, _ = requests[1].messages
+    assert [quoted.call_id, shipped.call_id] == [call.id for call in asked.calls]
+    assert quoted.text == "5" and "may or may not" in shipped.text
+
+
+@pytest.mark.parametrize("output_type", [str, int])
+async def test_an_answer_cut_off_by_the_token_limit_is_neither_done_nor_handed_on(model, output_type):
+    handed, llm = [], model(Reply("12", stop="length"), "123")
+    writer = Agent.create(llm, output_type=output_type).build()
+    chart = Flowchart.create().stage(writer, input=lambda scope: "go", into="answer")
+    chart = chart.stage(lambda scope: handed.append(scope["answer"])).build()
+    stopped = await chart.run()
+    assert (stopped.status, stopped.reason, handed) == ("stopped", "length", [])
+    await chart.recover(stopped.run_id)
+    assert handed == [output_type("123")]
+
+
+async def test_a_run_stopped_inside_a_sub_agent_goes_on_elsewhere_and_repeats_nothing(tmp_path):
+    acted = []
+
+    def reply(request):
+        calls = [tool_call("act", n=request.iteration)] * (request.iteration < 6)
+        return Reply("ok", calls, Usage(10, 1))
+
+    def build():
+        worker = Agent.create(mock(reply), name="worker").tool(lambda n: acted.append(n), name="act").build()
+        boss = Agent.create(mock([tool_call("worker", input="go"), "done"])).tool(worker.as_tool())
+        return boss.limits(tokens=25).store(tmp_path / "runs.db").build()
+
+    stopped = await build().run("go")
+    assert (stopped.status, stopped.reason, acted) == ("stopped", "tokens", [1, 2, 3])
+    result = await build().recover(stopped.run_id, limits={"tokens": 999})
+    assert (result.output, acted) == ("done", [1, 2, 3, 4, 5])
+
+
+async def test_a_skill_that_one_user_loaded_is_not_loaded_for_the_next(model):
+    llm = model(tool_call("read_skill", name="s"), "done")
+    agent = Agent.create(llm).skill("s", description="d", body="BODY", tools=[ping]).build()
+    for user in "ab":
+        await agent.run("go", identity=Identity(user=user, conversation="c"))
+    loaded = [("BODY" in repr(r.messages), "ping" in [spec.name for spec in r.tools]) for r in llm.requests]
+    assert loaded == [(False, False), (True, True)] * 2
+
+
+async def test_tenants_that_pick_one_run_id_get_runs_and_idempotency_keys_of_their_own(model, tmp_path):
+    keys = []
+
+    def pay(ctx: Context) -> None:
+        keys.append(ctx.idempotency_key)
+
+    agent = Agent.create(model(tool_call("pay"), "done")).tool(pay).store(tmp_path / "runs.db").build()
+    for tenant in "ab":
+        await agent.run(tenant, run_id="order-1", identity=Identity(tenant))
+    assert [(await agent.get("order-1", identity=Identity(t))).messages[0].text for t in "ab"] == ["a", "b"]
+    assert len(set(keys)) == 2

@@ -193,3 +193,35 @@ async def test_a_call_that_acts_and_times_out_is_in_doubt(model, answer, attempt
 
     assert (pause.kind, pause.tool, pause.args) == ("in_doubt", "refund", REFUND.args)
     assert len(shop.refunds) == attempts and told in llm.requests[1].messages[-1].text
+
+
+@pytest.mark.parametrize("level", ["tool", "turn"])
+async def test_no_retry_wrapper_swallows_a_sub_agents_pause(model, level):
+    async def retrying(ctx, next):
+        for _ in range(3):
+            try:
+                return await next()
+            except Exception:
+                continue
+        return "gave up"
+
+    @tool(idempotent=True, retries=2)
+    async def delegate(ctx: Context) -> str:
+        return await retrying(ctx, lambda: ctx.call(clerk, "do it"))
+
+    shop, llm = Shop(), model(tool_call("delegate"), "done")
+    clerk = shop.agent(model(REFUND, "refunded it"), "clerk").build()
+    agent = Agent.create(llm).tool(delegate).use(retrying, level=level).build()
+    paused = await agent.run("go")
+    assert ([pause.tool for pause in paused.pauses], shop.refunds, len(llm.requests)) == (["refund"], [], 1)
+    await agent.resume(paused.run_id, {paused.pauses[0].id: True})
+    assert (shop.refunds, llm.requests[1].messages[-1].text) == ([("A1", 5)], "refunded it")
+
+
+async def test_an_edited_call_that_falls_in_doubt_is_retried_as_edited(model):
+    shop, edit = Shop(approval=True, timeout=0.2), {"order": "A1", "amount": 2}
+    agent = shop.agent(model(REFUND, "done")).build()
+    result = await agent.run("go")
+    for answer in (Approve(args=edit), Retry()):
+        result = await agent.resume(result.run_id, {result.pauses[0].id: answer})
+    assert (result.output, shop.refunds) == ("done", [("A1", 2)] * 2)

@@ -268,3 +268,25 @@ async def test_a_tool_provider_is_asked_each_iteration_and_never_on_replay(model
     assert result.messages[2].content == '{"x": 1}'
     asked = catalogue.asked
     assert (await build().replay(result.trace)).output == "done" and catalogue.asked == asked
+
+
+async def test_a_turn_that_fails_keeps_the_results_of_its_other_calls(model):
+    ran, faults = [], [OSError("down")]
+
+    async def slow() -> str:
+        await asyncio.sleep(0.01)
+        ran.append(1)
+        return "kept"
+
+    async def flaky(ctx, next):
+        if ctx.name == "add" and faults:
+            raise faults.pop()
+        return await next()
+
+    llm, tasks = model([tool_call("slow"), tool_call("add", a=1)], "done"), asyncio.all_tasks()
+    agent = Agent.create(llm).tool(slow, add).use(flaky, level="tool").build()
+    with pytest.raises(RunFailed, match="down"):
+        await agent.run("go", run_id="r")
+    assert asyncio.all_tasks() == tasks
+    await agent.recover("r")
+    assert ([m.text for m in llm.requests[1].messages[-2:]], ran) == (["kept", "2"], [1])

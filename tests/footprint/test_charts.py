@@ -285,3 +285,11 @@ async def test_a_built_chart_is_a_snapshot_of_its_builder():
     chart = builder.build()
     builder.stage(reject)
     assert (await chart.run()).state == {"verdict": "approve"}
+
+
+async def test_branches_of_uneven_length_join_once_after_the_longest():
+    joins = []
+    long = Flowchart.create("long").stage(writes("a", 1), name="a").stage(writes("b", 2, 0.01), name="b")
+    chart = Flowchart.create().parallel(long, writes("c", 3))
+    await chart.stage(lambda scope: joins.append([scope.get(key) for key in "abc"])).build().run()
+    assert joins == [[1, 2, 3]]

@@ -132,3 +132,19 @@ async def test_a_listener_that_raises_does_not_break_the_run(caplog):
     assert (await chart.run()).status == "done"
     assert [h for h in heard if h != 5] == ["run.start", "test.paid", "stage.end", "run.end"] and 5 in heard
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_leaving_a_sync_stream_early_stops_and_records_the_run():
+    run = (chart := hanging()).run({"n": 1})
+    for event in run:
+        if event.type == "app.waiting":
+            break
+    assert asyncio.run(chart.get(run.run_id)).reason == "cancelled"
+
+
+async def test_leaving_a_bare_async_for_early_stops_and_records_the_run():
+    run = (chart := hanging()).run({"n": 1})
+    async for event in run:
+        if event.type == "app.waiting":
+            break
+    assert (await run).reason == (await chart.get(run.run_id)).reason == "cancelled"

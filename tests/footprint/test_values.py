@@ -1,9 +1,10 @@
 import json
 import random
+from collections import OrderedDict, defaultdict, namedtuple
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, IntEnum, StrEnum
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -173,3 +174,31 @@ async def test_a_damaged_checkpoint_is_refused_with_its_cause(damage, cause):
     chart = Flowchart.create().stage(lambda scope: scope.ask("?")).build()
     with pytest.raises(DamagedRecord, match=cause):
         await chart.recover((await chart.run()).checkpoint() | damage)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        OrderedDict(a=1),
+        defaultdict(list),
+        namedtuple("Pair", "a b")(1, 2),
+        IntEnum("Level", "LOW").LOW,
+        StrEnum("Size", "BIG").BIG,
+        bytearray(b"x"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+async def test_a_value_that_would_come_back_as_its_plainer_base_is_refused(value):
+    with pytest.raises(RunFailed) as failure:
+        await across_a_restore(lambda scope: scope.__setitem__("value", [value]))
+    assert isinstance(failure.value.__cause__, InvalidValue)
+
+
+async def test_sets_and_lists_inside_tuples_cannot_be_changed_in_place():
+    def meddle(scope):
+        for change in (lambda: scope["tags"].add(2), lambda: scope["pair"][0].append(2)):
+            with pytest.raises(ReadOnly):
+                change()
+
+    result = await Flowchart.create().stage(meddle).build().run({"tags": {1}, "pair": ([1], 2)})
+    assert result.state == result.trace.state_at(0) == {"tags": {1}, "pair": ([1], 2)}

@@ -310,3 +310,27 @@ async def test_nested_arguments_and_typed_output_work_together(api):
         result = await Agent.create(provider, output_type=Order).tool(save).build().run("Go.")
     assert [*seen, result.output] == [Order(**order)] * 3
     assert service.requests[0].callable == ["save"] and not service.requests[0].forced
+
+
+@pytest.mark.parametrize(("api", "model"), CACHING)
+async def test_tools_declared_in_another_order_keep_a_conversations_cache(api, model, tmp_path):
+    with served(api, ["One.", "Two."], model) as (service, provider):
+        for order in ("abc", "cba"):
+            builder = support(provider).tool(*map(named, order)).store(tmp_path / "runs.db")
+            await builder.build().run("Go.", identity=Identity(conversation="c"))
+    first, second = service.requests
+    assert list(second.tools) == list(first.tools) and second.usage.read > first.usage.input - 128
+
+
+@pytest.mark.parametrize("api", ["anthropic", "bedrock"])
+@pytest.mark.parametrize(("added", "reasoning"), [("", ["Hm."]), ("Be brief.", [])])
+async def test_reasoning_outlives_a_stored_pause_unless_its_prefix_changed(api, added, reasoning, tmp_path):
+    def build(prompt):
+        builder = Agent.create(provider).system(prompt).tool(lambda: "Found.", name="lookup", approval=True)
+        return builder.store(tmp_path / "runs.db").build()
+
+    with served(api, looking(1)) as (service, provider):
+        paused = await build("Be kind.").run("Go.")
+        result = await build(f"Be kind.{added}").resume(paused.run_id, {paused.pauses[0].id: True})
+    assert service.requests[1].reasoning == reasoning
+    assert [event.cause for event in events(result, "context.rewrite")] == ["system"] * bool(added)

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import signal
+from datetime import UTC, datetime
+from decimal import Decimal
 from itertools import pairwise
 from textwrap import dedent
 
@@ -22,7 +24,7 @@ from agentfootprint import (
     mock,
     tool_call,
 )
-from footprint import InMemoryStore
+from footprint import Flowchart, InMemoryStore
 from footprint.errors import DamagedRecord, StoreError
 from footprint.store import Log
 from tests.stores.children import child, freeze, with_settings
@@ -361,3 +363,24 @@ async def test_a_conversation_with_each_run_in_another_process_has_no_extra_cach
     assert [request.usage for request in apart.requests] == [request.usage for request in together.requests]
     for earlier, later in pairwise(request.usage for request in apart.requests):
         assert later.read == earlier.read + earlier.written > 0
+
+
+async def test_values_read_the_same_after_a_resume_from_the_store(opened, location):
+    value = [
+        (1, True),
+        {3},
+        {1: "a", "1": b"\xff"},
+        Decimal("1.10"),
+        -(2**64),
+        datetime(2027, 1, 2, tzinfo=UTC),
+    ]
+    seen = []
+
+    async def read(scope):
+        seen.append(repr(scope["value"]))
+        await scope.ask("Go on?", bool)
+
+    here, there = (Flowchart.create().stage(read).store(opened(location)).build() for _ in range(2))
+    paused = await here.run({"value": value})
+    await there.resume(paused.run_id, {paused.pauses[0].id: True})
+    assert seen == [repr(value)] * 2
