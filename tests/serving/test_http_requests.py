@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from agentfootprint import Agent, Context, Identity, Image, mock, tool, tool_call
 from agentfootprint.integrations.http import AgentApp
 from agentfootprint.memory import Memory
+from agentfootprint.middleware import rate_limit
 from footprint import Flowchart, InMemoryStore, InvalidUsage, OutcomeUnknown
 from tests.serving.parts import STREAM, Puppet, client_of, events_of, of, parse, start, tokens
 from tests.support.asgi import serving
@@ -209,3 +210,50 @@ async def test_memory_follows_a_user_but_is_not_shared_among_anonymous_clients(i
         await client.post("/runs?conversation=a", json={"input": "My PIN is 7391"})
         answer = await client.post("/runs?conversation=b", json={"input": "What is my PIN?"})
     assert ("PIN is 7391" in answer.text) == recalls
+
+
+async def test_lists_come_in_pages_that_hold_each_run_once():
+    async with client_of(refunder([]).build()) as client:
+        started = [(await paused(client))[0][6:] for _ in range(5)]
+        for name in ("runs", "pauses"):
+            pages = [{"next": ""}]
+            while "next" in pages[-1]:
+                query = {"limit": 2, "after": pages[-1]["next"]}
+                pages.append((await client.get(f"/{name}", params=query)).json())
+            listed = [[each["run_id"] for each in page[name]] for page in pages[1:]]
+            assert listed == [started[:2], started[2:4], started[4:]]
+        refused = {"limit=0": 422, "limit=1001": 422, "limit=x": 422, "status=x": 422, "after=x": 404}
+        assert {query: (await client.get(f"/runs?{query}")).status_code for query in refused} == refused
+        assert (await client.get(f"/runs?after={started[0]}", headers={"x-user": "eve"})).status_code == 404
+
+
+async def test_a_client_over_the_limit_on_runs_is_told_when_to_retry():
+    agent = Agent.create(mock("Hi.")).use(rate_limit(9, name="wide")).use(rate_limit(1, per=3600)).build()
+    thread = {"threadId": "t", "runId": "r", "messages": [{"role": "user", "content": "hi"}]}
+    async with client_of(agent) as client:
+        assert tokens(await events_of(client, await start(client))) == "Hi."
+        refused = await client.post("/runs", json={"input": "hi"})
+        for reply in (
+            refused,
+            await client.post("/runs", json={"input": "hi"}, headers=STREAM),
+            await client.post("/ag-ui", json=thread),
+            await client.post(f"/runs/{refused.headers['x-run-id']}/recover", json={}),
+        ):
+            assert reply.status_code == 429 and 3000 < int(reply.headers["retry-after"]) <= 3600
+
+
+async def test_a_run_that_waits_for_a_place_is_accepted_at_once():
+    agent = Agent.create(mock("Hi.")).use(rate_limit(1, per=3600, wait=7200)).build()
+    async with client_of(agent) as client:
+        _, waiting = await start(client), await start(client)
+        assert (await client.post(f"{waiting}/cancel")).json()["reason"] == "cancelled"
+
+
+async def test_a_run_that_a_rate_limit_stops_midway_ends_with_the_wait():
+    model = Puppet()
+    agent = Agent.create(model).use(rate_limit(1, per=3600, of="model_calls")).build()
+    async with client_of(agent) as client:
+        run = await start(client)
+        model.say(tool_call("missing"))
+        for facts in ((await events_of(client, run))[-1], (await client.get(run)).json()):
+            assert facts["reason"] == "rate_limit" and 3000 < facts["retry_after"] <= 3600

@@ -169,6 +169,8 @@ class Translator:
             yield {**finished, "outcome": {"type": "cancelled"}}
         else:
             message = f"The run stopped: {reason}." if reason else "The run failed."
+            if "retry_after" in event:
+                message += f" Try again in {event['retry_after']} s."
             yield {"type": "RUN_ERROR", "message": message, "code": reason or status}
 
     def _interrupt(self, pause: Json) -> Json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import replace
-from typing import Any, cast, get_args
+from typing import Any
 
 from pydantic import TypeAdapter, create_model
 
@@ -27,6 +27,7 @@ except ImportError as error:
 
 from . import bodies
 from .ag_ui import RunInput, Translator
+from .buffer import Buffer
 from .feed import PAST_ALL_TOKENS, START, Cursor, Entry, Feed, Frames, Position, position_of
 from .public import Json
 from .runs import Runs, logger
@@ -35,7 +36,7 @@ from .sse import dumps
 _STATUSES = {NotFound: 404, Conflict: 409, InvalidAnswer: 422}
 _STREAM_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 _ANSWERS, _RUN_INPUT = TypeAdapter(bodies.Answers), TypeAdapter(RunInput)
-_NOTHING = TypeAdapter(bodies.Closed)
+_NOTHING, _LISTING = TypeAdapter(bodies.Closed), TypeAdapter(bodies.Listing)
 
 
 class AgentApp(Starlette):
@@ -69,7 +70,7 @@ class AgentApp(Starlette):
     ) -> None:
         if not isinstance(agent, Runnable):
             raise InvalidUsage(f"AgentApp serves a built agent, composition or chart, not {agent!r:.80}.")
-        for name, given in {"identity": identity, "deps": deps}.items():
+        for name, given in {"identity": identity, "deps": deps, "may_answer": may_answer}.items():
             if given is not None and not callable(given):
                 raise InvalidUsage(f"{name}= takes a function of the request, such as lambda request: ...")
         if agent.needs_deps and deps is None:
@@ -79,7 +80,9 @@ class AgentApp(Starlette):
         self._takes_text = input_type is None
         start = create_model("Start", __base__=bodies.Closed, input=(input_type or bodies.Content, ...))
         self._start_body: TypeAdapter[Any] = TypeAdapter(start)
-        self._runs = Runs(agent, [expose] if isinstance(expose, str) else expose, buffer_bytes, keep_seconds)
+        self._runs = Runs(
+            agent, [expose] if isinstance(expose, str) else expose, Buffer(buffer_bytes, keep_seconds)
+        )
         routes = [
             Route("/runs", self._start, methods=["POST"]),
             Route("/ag-ui", self._ag_ui, methods=["POST"]),
@@ -109,7 +112,7 @@ class AgentApp(Starlette):
         given = (await bodies.read(request, self._start_body, self._max_body)).input
         input = bodies.user_message(given) if self._takes_text else given
         feed = await self._runs.start(input, who, await self._deps_for(request))
-        return self._accepted(request, feed, START)
+        return self._accepted(request, _admitted(feed), START)
 
     async def _events(self, request: Request) -> Response:
         feed = await self._runs.find(request.path_params["id"], await self._who(request))
@@ -135,7 +138,8 @@ class AgentApp(Starlette):
         who = await self._who(request)
         await bodies.read(request, _NOTHING, self._max_body)  # JSON, which no other site's form can send
         feed = await self._runs.find(request.path_params["id"], who)
-        return self._accepted(request, *await self._runs.recover(feed, await self._deps_for(request)))
+        feed, after = await self._runs.recover(feed, await self._deps_for(request))
+        return self._accepted(request, _admitted(feed), after)
 
     async def _cancel(self, request: Request) -> Response:
         feed = await self._runs.find(request.path_params["id"], await self._who(request))
@@ -149,13 +153,12 @@ class AgentApp(Starlette):
         return _json({"pauses": (await self._summary(request))["pauses"]})
 
     async def _list(self, request: Request) -> Response:
-        if (status := request.query_params.get("status")) not in (None, *get_args(Status)):
-            raise HTTPException(422, f"status is one of {', '.join(get_args(Status))}.")
-        return _json({"runs": await self._summaries(request, cast(Status | None, status))})
+        return _json(await self._page(request))
 
     async def _pauses(self, request: Request) -> Response:
-        runs = await self._summaries(request, "paused")
-        return _json({"pauses": [{"run_id": r["run_id"], **pause} for r in runs for pause in r["pauses"]]})
+        page = await self._page(request, "paused")
+        pauses = [{"run_id": run["run_id"], **pause} for run in page.pop("runs") for pause in run["pauses"]]
+        return _json({"pauses": pauses, **page})
 
     async def _ag_ui(self, request: Request) -> Response:
         who = await self._who(request)
@@ -163,7 +166,7 @@ class AgentApp(Starlette):
         who = who if who.conversation else _in_conversation(who, body.thread_id)
         if not body.resume:
             feed = await self._runs.start(body.new_message(), who, await self._deps_for(request))
-            return self._stream(feed, START, Translator(body, feed))
+            return self._stream(_admitted(feed), START, Translator(body, feed))
 
         paused: list[Result[Any]] = await self.agent.runs(status="paused", identity=who)
         if not paused:
@@ -171,8 +174,8 @@ class AgentApp(Starlette):
         entries = {entry.interrupt_id: entry for entry in body.resume}
         pauses, answers = bodies.pauses_named(entries, paused[-1].pauses), dict[str, Any]()
         for id, pause in pauses.items():
-            resolved_ = entries[id].status == "resolved"
-            answers[id] = bodies.answer_of(pause, entries[id].payload) if resolved_ else Deny()
+            entry = entries[id]
+            answers[id] = bodies.answer_of(pause, entry.payload) if entry.status == "resolved" else Deny()
         feed = await self._runs.find(paused[-1].run_id, who)
         if any(pauses[id].kind == "question" and isinstance(answers[id], Deny) for id in pauses):
             after = feed.last
@@ -200,12 +203,11 @@ class AgentApp(Starlette):
             await self._runs.find(request.path_params["id"], await self._who(request))
         )
 
-    async def _summaries(self, request: Request, status: Status | None) -> list[Json]:
+    async def _page(self, request: Request, status: Status | None = None) -> Json:
         if (who := await self._who(request)) == ANONYMOUS:
             raise HTTPException(403, "Without sign-in, only one conversation is listed. Add ?conversation=.")
-        return [
-            await self._runs.describe(each) for each in await self.agent.runs(status=status, identity=who)
-        ]
+        query = bodies.checked(_LISTING, dict(request.query_params), "The query")
+        return await self._runs.page(who, status or query.status, query.after, query.limit)
 
     async def _resume(
         self, request: Request, feed: Feed, pauses: Mapping[str, Pause], answers: Mapping[str, Any]
@@ -224,6 +226,13 @@ class AgentApp(Starlette):
     def _stream(self, feed: Feed, after: Position, spell: Callable[[Sequence[Entry]], str]) -> Response:
         headers = {**_STREAM_HEADERS, "X-Run-Id": feed.run_id}
         return StreamingResponse(self._runs.follow(feed, after, spell), 200, headers, "text/event-stream")
+
+
+def _admitted(feed: Feed) -> Feed:
+    if (seconds := feed.summary.get("retry_after")) is not None:
+        headers = {"Retry-After": str(seconds), "X-Run-Id": feed.run_id}
+        raise HTTPException(429, f"Too many requests. Try again in {seconds} s.", headers)
+    return feed
 
 
 def _in_conversation(who: Identity, conversation: str) -> Identity:

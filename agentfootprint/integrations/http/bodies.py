@@ -11,6 +11,7 @@ from starlette.requests import Request
 
 from footprint import Approve, Completed, Deny, Retry
 from footprint.pauses import Pause
+from footprint.records import Status
 
 from ...messages import File, Image, Part
 
@@ -40,6 +41,12 @@ class MediaPart(BaseModel):
 
 
 Content = str | list[Annotated[TextPart | MediaPart, Field(discriminator="type")]]
+
+
+class Listing(BaseModel):
+    status: Status | None = None
+    after: str | None = None
+    limit: int = Field(100, ge=1, le=1000)
 
 
 class Answers(Closed):

@@ -11,10 +11,12 @@ from typing import Any, TypeAlias
 from footprint import Event, Identity, Result, Runnable
 from footprint.events import EventView
 from footprint.records import Note, Record
+from footprint.store import Log
 
 from .public import Json, View, summary
 from .sse import dumps, frame
 
+Key: TypeAlias = tuple[str, str | None, str]
 Position: TypeAlias = tuple[int, int, int]
 """A record's number, an event's number within it, and the count of live events since.
 
@@ -30,6 +32,7 @@ MAX_TOKENS = 20_000
 """Past this, a run's older tokens are dropped. Its whole messages stay."""
 _TOKEN_BYTES, _EVENT_BYTES, _FEED_BYTES = 180, 600, 3000  # of Python's own, beside the text
 _BATCH = 1000
+_OF_AN_END = ("output", "pauses", "retry_after")
 
 
 def position_of(event_id: str) -> Position | None:
@@ -45,6 +48,7 @@ def _stage(path: str) -> str:
 class Feed:
     def __init__(self, runnable: Runnable[Any], run_id: str, owner: Identity, expose: Sequence[str]) -> None:
         self.run_id, self.owner = run_id, owner
+        self.key: Key = Log("run", run_id, owner).key
         self.view = View(runnable, expose)
         self.entries: list[Entry] = []
         self.summary: Json = {"status": "running"}
@@ -114,7 +118,7 @@ class Feed:
             events = (entry[4] for entry in reversed(self.entries) if isinstance(entry[4], dict))
             ending = next(event for event in events if event["type"] == "run.end")
             self.bytes += 0 if "output" in ending else len(repr(self.summary))
-            ending |= {"output": self.summary["output"], "pauses": self.summary["pauses"]}
+            ending |= {name: self.summary[name] for name in _OF_AN_END if name in self.summary}
 
     def wake(self) -> None:
         while self.waiters:

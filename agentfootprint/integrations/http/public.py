@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import asdict
 from fnmatch import fnmatchcase
+from math import ceil
+from time import time
 from typing import Any, TypeAlias
 
 from footprint import Event, Result, Runnable
 from footprint.codec import jsonable
 from footprint.pauses import Pause
+from footprint.records import Note
 
 from ... import keys
 from ...messages import message_of
@@ -70,7 +73,16 @@ def summary(result: Result[Any], runnable: Runnable[Any]) -> Json:
         "reason": _reason(status, result.reason),
         "output": jsonable(result.output) if status == "done" and runnable.plan.output else None,
         "pauses": [public_pause(pause) for pause in result.pauses],
+        **_wait_for_a_place(result),
     }
+
+
+def _wait_for_a_place(result: Result[Any]) -> Json:
+    """For a run that a rate limit stopped: the whole seconds from now until it would be admitted."""
+    for record in reversed(result.journal.records) if result.reason == "rate_limit" else ():
+        if type(record) is Note and record.type == "guard.throttle" and not record.data["waits"]:
+            return {"retry_after": max(ceil(record.time + record.data["retry_after"] - time()), 0)}
+    return {}
 
 
 class View:

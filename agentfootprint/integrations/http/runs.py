@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from time import monotonic
 from typing import Any
 
 from footprint import (
     Conflict,
+    Event,
     Handle,
     Identity,
     InvalidAnswer,
@@ -25,8 +25,12 @@ from footprint.errors import StoreError
 from footprint.leases import Leases
 from footprint.past import Past
 from footprint.pauses import Pause, pause_of
+from footprint.records import Status
 from footprint.store import LEASE_SECONDS, Log
 
+from ...agent import Agent
+from ...middleware.rate import RateLimit
+from .buffer import Buffer
 from .feed import PAST_ALL_TOKENS, Cursor, Entry, Feed, Position
 from .public import Json, summary
 from .sse import HEARTBEAT
@@ -39,21 +43,13 @@ POLL_SECONDS = 0.25
 PROBE_SECONDS = 1.0
 """How often it asks whether that process is alive, which costs the store a write."""
 _CRASH: Json = {"type": "run.end", "path": "", "agent": "", "status": "crashed", "reason": None, "pauses": []}
-_Key = tuple[str, str | None, str]
 
 
 class Runs:
-    def __init__(
-        self, runnable: Runnable[Any], expose: Sequence[str], buffer_bytes: int, keep_seconds: float
-    ) -> None:
-        self._runnable, self._expose = runnable, expose
-        self._buffer_bytes, self._keep_seconds = buffer_bytes, keep_seconds
-        self._feeds: dict[_Key, Feed] = {}
-        self._resting: OrderedDict[_Key, tuple[float, int]] = OrderedDict()
-        """The feeds that nobody writes to, oldest first: when each expires, and its size."""
-        self._resting_bytes = 0
-        self._sweep: asyncio.TimerHandle | None = None
+    def __init__(self, runnable: Runnable[Any], expose: Sequence[str], buffer: Buffer) -> None:
+        self._runnable, self._expose, self._buffer = runnable, expose, buffer
         self._tasks: set[asyncio.Task[None]] = set()
+        self._limits_runs = _limits_runs(runnable)
 
     async def start(self, input: Any, identity: Identity, deps: Any) -> Feed:
         handle = self._runnable.run(input, identity=identity, deps=deps)
@@ -66,7 +62,7 @@ class Runs:
         handle = self._runnable.resume(feed.run_id, answers, identity=feed.owner, deps=deps)
         task, position = await self._launch(handle, feed)
         # An answer's type is checked only where its question was asked.
-        while not task.done() and ((run := self._runnable.live.get(_key(feed))) is None or run.unchecked):
+        while not task.done() and ((run := self._runnable.live.get(feed.key)) is None or run.unchecked):
             await asyncio.wait([task], timeout=0.01)
         if task.done():
             task.result()
@@ -101,16 +97,25 @@ class Runs:
 
     async def find(self, run_id: str, identity: Identity) -> Feed:
         """The run's feed, up to date, if this identity reaches it."""
-        feed = self._feeds.get(Log("run", run_id, identity).key)
+        feed = self._buffer.get(Log("run", run_id, identity).key)
         if feed and (feed.writers or feed.summary["status"] == "done") and identity.reaches(feed.owner):
             return feed
         result = await self._get(run_id, identity)
-        feed = self._feeds.get(result.journal.log.key)
+        feed = self._buffer.get(result.journal.log.key)
         feed = feed or Feed(self._runnable, run_id, result.identity, self._expose)
         if not feed.writers:
             feed.settle(result)
-            self._rest(feed)
+            self._buffer.rest(feed)
         return feed
+
+    async def page(self, identity: Identity, status: Status | None, after: str | None, limit: int) -> Json:
+        """Summaries of runs, oldest first, and `next` if there are more."""
+        try:
+            found = await self._runnable.runs(status=status, identity=identity, after=after, limit=limit + 1)
+        except (NotFound, InvalidUsage):
+            raise NotFound("There is no such run as `after` names. List them from the start.") from None
+        runs = [await self.describe(result) for result in found[:limit]]
+        return {"runs": runs} | ({"next": runs[-1]["run_id"]} if len(found) > limit else {})
 
     async def summary(self, feed: Feed) -> Json:
         if feed.writers or feed.summary["status"] == "running":
@@ -179,8 +184,8 @@ class Runs:
     async def close(self, grace: float) -> None:
         """Let live runs finish for a while, then stop them, so that each has a recorded end."""
         if self._tasks and (late := (await asyncio.wait(self._tasks, timeout=grace))[1]):
-            for key, feed in self._feeds.items():
-                if feed.writers and (run := self._runnable.live.get(key)):
+            for feed in self._buffer:
+                if feed.writers and (run := self._runnable.live.get(feed.key)):
                     run.halt("interrupted")  # not "cancelled", so that a client may recover it
             for task in late:
                 task.cancel()
@@ -197,7 +202,7 @@ class Runs:
     async def _may_have_news(self, feed: Feed) -> bool:
         """Cheaper than reading the run, which a waiting client would otherwise do several times a second."""
         found = await self._runnable.store.find("run", within=feed.owner, id=feed.run_id)
-        return _key(feed) in self._runnable.live or [info.length for info in found] != [feed.records]
+        return feed.key in self._runnable.live or [info.length for info in found] != [feed.records]
 
     async def _get(self, run_id: str, identity: Identity) -> Result[Any]:
         with contextlib.suppress(NotFound, Conflict, InvalidUsage):  # finished and dropped, or no legal id
@@ -207,31 +212,42 @@ class Runs:
         raise NotFound("There is no such run.")
 
     async def _launch(self, handle: Handle[Any], feed: Feed) -> tuple[asyncio.Task[None], Position]:
-        """Returns once the run is claimed, and raises whatever prevented that."""
+        """Returns once the run is claimed, and raises whatever prevented that.
+
+        Under a rate limit on runs, it also waits for the limit's verdict.
+        """
         claimed: asyncio.Future[Position] = asyncio.get_running_loop().create_future()
+        admitted = asyncio.get_running_loop().create_future() if self._limits_runs else claimed
         feed.writers += 1
-        self._feeds[_key(feed)] = feed
-        self._resting_bytes -= self._resting.pop(_key(feed), (0, 0))[1]
-        task = asyncio.create_task(self._pump(handle, feed, claimed))
+        self._buffer.hold(feed)
+        task = asyncio.create_task(self._pump(handle, feed, claimed, admitted))
         self._tasks.add(task)
         task.add_done_callback(self._forget)
-        either: list[asyncio.Future[Any]] = [task, claimed]
+        either: list[asyncio.Future[Any]] = [task, admitted]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not claimed.done():
             task.result()
             raise Conflict("This run has already finished.")
         return task, claimed.result()
 
-    async def _pump(self, handle: Handle[Any], feed: Feed, claimed: asyncio.Future[Position]) -> None:
+    async def _pump(
+        self,
+        handle: Handle[Any],
+        feed: Feed,
+        claimed: asyncio.Future[Position],
+        admitted: asyncio.Future[Any],
+    ) -> None:
         ended = False
         try:
             async with handle:
                 async for event in handle:
                     if not claimed.done():
-                        if event.seq and (run := self._runnable.live.get(_key(feed))):
+                        if event.seq and (run := self._runnable.live.get(feed.key)):
                             feed.catch_up(run.journal.records, event.seq)
                         feed.summary = {"status": "running"}
                         claimed.set_result(feed.last)
+                    if not admitted.done() and _is_admitted(event):
+                        admitted.set_result(None)
                     ended = ended or event.type == "run.end"
                     if not ended:  # `settle` adds the end, with the output
                         feed.add(event)
@@ -244,7 +260,7 @@ class Runs:
             finally:
                 feed.writers -= 1
                 feed.wake()
-                self._rest(feed)
+                self._buffer.rest(feed)
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
@@ -252,24 +268,14 @@ class Runs:
         if error and not isinstance(error, Conflict | InvalidAnswer):  # those are the client's to hear of
             logger.error("A run couldn't go on: %s", error)
 
-    def _rest(self, feed: Feed) -> None:
-        if not feed.writers:
-            key = _key(feed)
-            self._resting_bytes += feed.bytes - self._resting.pop(key, (0, 0))[1]
-            self._feeds[key], self._resting[key] = feed, (monotonic() + self._keep_seconds, feed.bytes)
-            self._evict()
 
-    def _evict(self) -> None:
-        if self._sweep:
-            self._sweep.cancel()
-        while self._resting:
-            key, (expiry, size) = next(iter(self._resting.items()))
-            if self._resting_bytes <= self._buffer_bytes and (left := expiry - monotonic()) > 0:
-                self._sweep = asyncio.get_running_loop().call_later(left, self._evict)
-                return
-            del self._resting[key], self._feeds[key]
-            self._resting_bytes -= size
+def _limits_runs(runnable: Runnable[Any]) -> bool:
+    hooks = runnable.spec.hooks["turn"] if isinstance(runnable, Agent) else ()
+    return any(isinstance(getattr(hook, "__self__", None), RateLimit) for hook in hooks)
 
 
-def _key(feed: Feed) -> _Key:
-    return Log("run", feed.run_id, feed.owner).key
+def _is_admitted(event: Event) -> bool:
+    """Whether the run has got past its turn hooks, or waits for a place."""
+    if event.type == "guard.throttle":
+        return bool(event.waits)
+    return bool(event.path) and not event.path.startswith("@")
