@@ -11,14 +11,15 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import closing
 from copy import copy
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from footprint import DamagedRecord, InvalidUsage, NotFound, Runnable, Store
+from footprint import DamagedRecord, Identity, InvalidUsage, NotFound, Runnable, Store
 from footprint.conversation import Conversations
 from footprint.failures import describe
-from footprint.store import Log, open_store
+from footprint.store import LogInfo, open_store
 from footprint.threads import resolved
 
 from ..result import Trace
@@ -26,6 +27,7 @@ from ..stores.location import is_sqlite_file, shown
 from ..stores.sqlite import SQLiteStore
 
 Source = Annotated[str, typer.Argument(help="A trace file, or a store: a SQLite file or a URL.")]
+StoreName = Annotated[str, typer.Argument(help="A SQLite file or a URL.")]
 RunId = Annotated[str | None, typer.Argument(help="The run's id, if the source is a store.")]
 Tenant = Annotated[str | None, typer.Option(help="Only this tenant's runs. The default is every tenant's.")]
 Deps = Annotated[
@@ -63,14 +65,15 @@ def _holds_runs(path: str) -> bool:
         return True
 
 
-async def find_run(store: Store, run_id: str, tenant: str | None = None) -> Log:
+async def find_run(store: Store, run_id: str, tenant: str | None = None) -> LogInfo:
     """The run with this id, whoever owns it. `tenant` picks one where several tenants use the id."""
-    found = [i.log for i in await store.find("run", id=run_id) if tenant in (None, i.log.owner.tenant or "")]
+    named = await store.find("run", within=Identity(tenant) if tenant else None, id=run_id)
+    found = [info for info in named if tenant in (None, info.log.owner.tenant or "")]
     if not found:
         whose = "" if tenant is None else f" of tenant {tenant!r}"
         raise NotFound(f"The store has no run {run_id!r}{whose}. `agentfootprint runs` lists them.")
     if len(found) > 1:
-        tenants = ", ".join(repr(log.owner.tenant or "") for log in found)
+        tenants = ", ".join(repr(info.log.owner.tenant or "") for info in found)
         raise InvalidUsage(f"Several tenants have a run {run_id!r}. Pick one with --tenant: {tenants}.")
     return found[0]
 
@@ -89,7 +92,7 @@ async def load_trace(source: str, run_id: str | None = None, tenant: str | None 
     if run_id is None:
         raise InvalidUsage(f"{shown(source)!r} is a store: add a run id. `agentfootprint runs` lists them.")
     store = load_store(source)
-    if journal := await Conversations(store).load(await find_run(store, run_id, tenant)):
+    if journal := await Conversations(store).load((await find_run(store, run_id, tenant)).log):
         return Trace(journal)
     raise NotFound(f"Run {run_id!r} was deleted.")
 
@@ -99,6 +102,13 @@ async def take_trace(words: Sequence[str | None], tenant: str | None = None) -> 
     source, *rest = (word for word in words if word is not None)
     run_id = rest.pop(0) if rest and is_store(source) else None
     return await load_trace(source, run_id, tenant), rest
+
+
+def check_destination(out: Path, *sources: str) -> None:
+    if out.exists() and any(os.path.exists(source) and out.samefile(source) for source in sources):
+        raise InvalidUsage(f"--out would overwrite {str(out)!r}, which it reads. Name another file.")
+    if not out.parent.is_dir():
+        raise InvalidUsage(f"There is no folder {str(out.parent)!r} to write to.")
 
 
 def load_object(name: str) -> Any:

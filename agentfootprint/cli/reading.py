@@ -14,25 +14,40 @@ import typer
 from footprint import Identity, InvalidUsage
 
 from .. import explain
+from ..explain.listing import latest_runs
 from ..messages import entry_of
+from ..observe.summary import dollars
 from ..result import Result
-from .loading import RunId, Source, Tenant, is_store, load_object, load_store, load_trace, take_trace
+from .loading import (
+    RunId,
+    Source,
+    StoreName,
+    Tenant,
+    find_run,
+    is_store,
+    load_object,
+    load_store,
+    load_trace,
+    take_trace,
+)
 from .results import StatusFilter, facts_of, pause_text
 from .terminal import AsJson, Exit, say, say_json, say_table, tell
 
 
 def runs(
-    store: Annotated[str, typer.Argument(help="A SQLite file or a URL.")],
+    store: StoreName,
     status: StatusFilter = None,
     tenant: Tenant = None,
     name: Annotated[str | None, typer.Option(help="Only the runs of this agent or chart.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="How many of the latest to list. 0 lists all.")] = 50,
+    before: Annotated[str | None, typer.Option(metavar="RUN", help="Only runs that began before it.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List a store's runs, the latest first."""
-    within = None if tenant is None else Identity(tenant)
-    wanted = status and status.value
-    found = asyncio.run(load_store(store).find("run", within=within, runnable=name, status=wanted))
+    opened, within = load_store(store), None if tenant is None else Identity(tenant)
+    end = None if before is None else asyncio.run(find_run(opened, before, tenant)).position
+    filters: dict[str, Any] = {"within": within, "runnable": name, "status": status and status.value}
+    found = asyncio.run(latest_runs(opened, limit + 1 if limit else None, before=end, **filters))
     rows = [
         {
             "run_id": info.log.id,
@@ -41,14 +56,16 @@ def runs(
             **asdict(info.log.owner),
             "updated": datetime.fromtimestamp(info.updated, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         }
-        for info in sorted(found, key=lambda info: info.updated)[::-1][: limit or None]
+        for info in found[: limit or None]
     ]
     if as_json:
         say_json(rows)
     elif rows:
         say_table([key.upper() for key in rows[0]], [[v or "-" for v in row.values()] for row in rows])
-    if len(rows) < len(found) or not rows:
-        tell(f"Listed {len(rows):,} of {len(found):,} runs.")
+    if not rows:
+        tell("No run matches.")
+    elif len(rows) < len(found):
+        tell(f"For earlier runs, add --before {rows[-1]['run_id']}")
 
 
 def show(
@@ -76,9 +93,8 @@ def show(
     if as_json:
         return say_json({**facts_of(result), "events": [event.to_dict() for event in trace.events]})
     usage = trace.usage
-    cost = "an unknown cost" if usage.cost is None else f"${usage.cost:.4f}"
     tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-    say(f"Run {trace.run_id} of {trace.name}: {tokens}, {cost}")
+    say(f"Run {trace.run_id} of {trace.name}: {tokens}, {dollars(usage.cost)}")
     say(trace.narrative())
     for line in map(pause_text, result.pauses):
         say(line)

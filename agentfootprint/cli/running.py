@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, redirect_stdout
-from typing import Annotated, Any
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, redirect_stdout, suppress
+from typing import Annotated, Any, cast
 
 import typer
 
-from footprint import Approve, Completed, Deny, Diverged, InvalidUsage, Result, Retry, RunFailed
+from footprint import Approve, Completed, Deny, Diverged, InvalidUsage, Pause, Result, Retry, RunFailed
 
 from ..transcript import text_of
 from .loading import (
@@ -102,17 +103,7 @@ def resume(
 
     async def work() -> Result[Any]:
         trace = await load_trace(source, run, tenant)
-        pauses = Result(trace.journal, None).pauses
-        texts = {p.id for p in pauses if p.kind == "question" and p.schema.get("type") == "string"}
-        given = [
-            *((id, Approve(_json(value)) if value is not None else True) for id, value in _pairs(approve)),
-            *((id, Deny(reason or "")) for id, reason in _pairs(deny)),
-            *((id, value if id in texts else _json(value or "")) for id, value in _pairs(answer)),
-            *((id, Retry()) for id in retry or ()),
-            *((id, Completed(value and _json(value))) for id, value in _pairs(completed)),
-        ]
-        if len(answers := dict(given)) < len(given):
-            raise InvalidUsage("One pause is answered twice. Give each one answer.")
+        answers = _answers(Result(trace.journal, None).pauses, approve, deny, answer, retry, completed)
         options: dict[str, Any] = {"identity": trace.journal.owner, "deps": await load_deps(deps)}
         options["limits"] = {name: _json(number or "") for name, number in _pairs(limit)}
         target = trace.run_id if in_store else trace
@@ -125,14 +116,17 @@ def resume(
                 else runnable.recover(target, **options)
             )
             try:
-                result: Result[Any] = await handle
-            except RunFailed as failure:
-                result = failure.result
-        if not in_store:  # or the same file could be resumed, and act, a second time
-            result.trace.save(source)
-        return result
+                with suppress(RunFailed):
+                    await handle
+            finally:
+                if not in_store:  # after Ctrl+C too, or the same file could be resumed, and act, again
+                    with suppress(InvalidUsage):  # it was refused, so it has no result
+                        handle.result.trace.save(os.path.realpath(source))
+        return cast(Result[Any], handle.result)
 
     in_store = is_store(source)
+    if not (in_store or os.path.isfile(source)):
+        raise InvalidUsage(f"{source!r} can't be brought up to date. Save the trace as a file first.")
     with redirect_stdout(sys.stderr):
         runnable = load_runnable(code)
         if in_store:
@@ -147,6 +141,27 @@ def resume(
         for line in map(pause_text, result.pauses):
             say(line)
     raise typer.Exit(_EXITS.get(result.status, Exit.NO))
+
+
+def _answers(
+    pauses: list[Pause],
+    approve: Repeated,
+    deny: Repeated,
+    answer: Repeated,
+    retry: Repeated,
+    completed: Repeated,
+) -> dict[str, Any]:
+    texts = {p.id for p in pauses if p.kind == "question" and p.schema.get("type") == "string"}
+    given = [
+        *((id, Approve(_json(value)) if value is not None else True) for id, value in _pairs(approve)),
+        *((id, Deny(reason or "")) for id, reason in _pairs(deny)),
+        *((id, value if id in texts else _json(value or "")) for id, value in _pairs(answer)),
+        *((id, Retry()) for id in retry or ()),
+        *((id, Completed(value and _json(value))) for id, value in _pairs(completed)),
+    ]
+    if len(answers := dict(given)) < len(given):
+        raise InvalidUsage("One pause is answered twice. Give each one answer.")
+    return answers
 
 
 def _pairs(options: Repeated) -> Iterator[tuple[str, str | None]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 from collections.abc import Sequence
 from enum import IntEnum
@@ -14,10 +13,9 @@ import typer
 from footprint.codec import jsonable
 from footprint.errors import Conflict, Diverged, RunFailed, StoreError
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+from ..observe.escaping import inert
 
-# Control codes but tab and newline, the marks that reorder text, and halves of surrogate pairs.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 class Exit(IntEnum):
@@ -34,11 +32,6 @@ class Exit(IntEnum):
         if isinstance(error, StoreError | Conflict):
             return cls.UNAVAILABLE
         return cls.NO if isinstance(error, Diverged | RunFailed) else cls.USAGE
-
-
-def inert(text: str) -> str:
-    """`text`, with each character that a terminal would act on spelled as an escape."""
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def say(text: str) -> None:
@@ -63,5 +56,4 @@ def say_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 def _print(text: str, stream: TextIO) -> None:
-    encoding = stream.encoding or "utf-8"
-    print(inert(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    print(inert(text, stream.encoding or "utf-8"), file=stream, flush=True)

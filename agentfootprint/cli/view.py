@@ -18,7 +18,7 @@ from ..explain.sources import writing
 from ..explain.viewer import to_html
 from ..explain.viewer.server import Site, StoreSite, ViewServer, link_to
 from ..stores.location import shown
-from .loading import Tenant, find_run, is_store, load_store, load_trace
+from .loading import Tenant, check_destination, find_run, is_store, load_store, load_trace
 from .terminal import AsJson, say, tell
 
 
@@ -43,7 +43,7 @@ def view(
         raise InvalidUsage(f"The viewer shows one run or two, not {len(runs)}.")
     if stored and not out:
         store = load_store(source)
-        logs = [asyncio.run(find_run(store, id, tenant)) for id in ids]
+        logs = [asyncio.run(find_run(store, id, tenant)).log for id in ids]
         site = StoreSite(store, shown(source), tenant)
         return _serve(site, link_to(logs) if logs else "", port, browser, as_json)
 
@@ -51,8 +51,7 @@ def view(
     page = to_html(first, compare=others[0] if others else None)
     if not out:
         return _serve(lambda name, query: page, "", port, browser, as_json)
-    if out.exists() and any(out.samefile(file) for file, _ in runs if Path(file).exists()):
-        raise InvalidUsage(f"--out would overwrite {str(out)!r}, which it reads. Name another file.")
+    check_destination(out, *(place for place, _ in runs))
     with writing(out) as file:
         file.write(page.encode())
     _announce("file", str(out), as_json)

@@ -24,8 +24,9 @@ def worker(
     """Work on runs from Temporal until interrupted. Runs in hand then pass to another worker."""
     from ..integrations.temporal import serve
 
+    runnables = [load_runnable(name) for name in agents]
+
     async def work() -> None:
-        runnables = [load_runnable(name) for name in agents]
         serving = asyncio.ensure_future(
             serve(*runnables, temporal=address, task_queue=task_queue, deps=await load_deps(deps))
         )

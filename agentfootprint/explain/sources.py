@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import IO, Any, TypeAlias, get_args
 
 import footprint
@@ -16,6 +16,7 @@ from footprint.store import Log, StoreLike, open_store, scan
 
 from ..result import Trace
 from ..stores.location import is_sqlite_file
+from .listing import last_position
 
 Recording: TypeAlias = footprint.Trace | footprint.Result[Any] | Mapping[str, Any]
 Stored: TypeAlias = StoreLike | footprint.Runnable[Any]
@@ -69,11 +70,11 @@ class Runs:
                 yield trace
         if self.store:
             within = None if self._tenant is None else Identity(self._tenant)
-            found = partial(scan, self.store, "run", within=within, status=self._status, runnable=self._name)
-            last = 0  # fixed first, or a scorer that adds runs to this store would never let the walk end
-            async for info in found():
-                last = info.position
-            async for info in found():
+            # Fixed first, or a scorer that adds runs to this store would never let the walk end.
+            last = await last_position(self.store, within)
+            async for info in scan(
+                self.store, "run", within=within, status=self._status, runnable=self._name
+            ):
                 if info.position > last:
                     break
                 yield info.log
@@ -101,6 +102,8 @@ def writing(target: Target) -> Iterator[IO[bytes]]:
     draft = f"{os.path.realpath(target)}.{os.getpid()}.tmp"
     try:
         with open(draft, "wb") as file:
+            if os.path.exists(target):
+                shutil.copymode(target, draft)  # a private file stays private
             yield file
         os.replace(draft, os.path.realpath(target))
     finally:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
@@ -13,11 +12,11 @@ from footprint.limits import usage_of
 from footprint.listeners import Watched
 from footprint.narrative import call_text, shown
 
+from .escaping import inert
 from .facts import facts
 from .logs import level_of
 from .summary import dollars
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _STYLES = {logging.ERROR: "red", logging.WARNING: "yellow", logging.INFO: "cyan", logging.DEBUG: "dim"}
 
 
@@ -81,5 +80,5 @@ class Console:
         if speaker is None or speaker != self._speaker:
             text = "\n" * bool(self._speaker) + indent + text
         self._speaker = speaker
-        text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)  # a model mustn't drive the terminal
+        text = inert(text, self._terminal.encoding)
         self._terminal.out(text, style=style, highlight=False, end="" if speaker else "\n")

@@ -15,6 +15,8 @@ from footprint.listeners import Watched
 
 from .facts import Outline, subject
 
+_MOST_NAMES = 1000
+
 
 @dataclass(slots=True)
 class Tally:
@@ -127,9 +129,6 @@ class Summary:
         return "\n".join(
             [f"Runs: {runs or 'none'}; {self.seconds:.3f} s; {dollars(self.usage.cost)}", *lines]
         )
-
-
-_MOST_NAMES = 1000
 
 
 def dollars(cost: float | None) -> str:

@@ -13,7 +13,7 @@ from uuid import uuid4
 import pytest
 
 from agentfootprint import Identity, Trace
-from agentfootprint.cli import COMMANDS, main
+from agentfootprint.cli.app import COMMANDS, main
 
 SHOP = """
 from agentfootprint import Agent, Context, Flowchart, mock, tool, tool_call
@@ -42,6 +42,25 @@ async def form(scope):
 loan, survey = Flowchart.create("loan").stage(assess).build(), Flowchart.create("survey").stage(form).build()
 cheap, liar = mock("It was asked to [#0]." + ESCAPES), mock("See [#999].")
 shout = str.upper
+"""
+HASTY = """
+import asyncio, signal, sys
+from agentfootprint import Agent, mock, tool, tool_call
+
+@tool(approval=True)
+def pay() -> None:
+    with open("paid", "a") as file:
+        file.write("x")
+
+async def reply(request):
+    if request.iteration > 1:
+        signal.raise_signal(signal.SIGINT)
+        await asyncio.sleep(30)
+    return tool_call("pay")
+
+if sys.argv[1:2] == ["resume"]:  # a background job's children would ignore it
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+agent = Agent.create(mock(reply)).tool(pay).build()
 """
 SUPPORT = ("--agent", "cli_shop:agent", "--deps", "cli_shop:refunds")
 
@@ -81,7 +100,9 @@ def test_runs_lists_every_tenant_and_filters(cli):
     ]
     for filter in (("--tenant", "acme"), ("--status", "paused")):
         assert [run["run_id"] for run in cli("runs", "sqlite:///runs.db", "--json", *filter).json()] == ["p"]
-    assert "1 of 2" in cli("runs", "runs.db", "--limit", "1").err
+    assert "--before d" in cli("runs", "runs.db", "--limit", "1").err
+    earlier = cli("runs", "runs.db", "--limit", "1", "--before", "d", "--json")
+    assert ([run["run_id"] for run in earlier.json()], earlier.err) == (["p"], "")
 
 
 def test_show_tells_the_run_its_pauses_and_its_requests(cli, shop):
@@ -248,3 +269,21 @@ def test_a_trace_whose_records_do_not_fit_together_is_called_damaged(cli):
     Path("loan.json").write_text(Path("loan.json").read_text().replace('"assess#1"', '"gone/assess#1"'))
     result = cli("why", "loan.json")
     assert result.code == 2 and "is damaged" in result.err
+
+
+def test_a_trace_file_that_was_interrupted_does_not_act_again(cli):
+    Path("hasty.py").write_text(HASTY)
+    trace = import_module("hasty").agent.run_sync("Pay.")
+    trace.trace.save("real.json")
+    Path("link.json").symlink_to("real.json")
+    words = ["resume", "link.json", "--agent", "hasty:agent", "--approve", trace.pauses[0].id]
+    for _ in range(2):
+        subprocess.run([sys.executable, "-m", "agentfootprint.cli", *words], capture_output=True, timeout=60)
+    del sys.modules["hasty"]
+    assert Path("paid").read_text() == "x" and Trace.load("real.json").status == "stopped"
+
+
+def test_an_export_keeps_a_private_file_private(cli):
+    (out := Path("audit.jsonl")).touch(0o600)
+    assert cli("export", "runs.db", "-o", str(out)).code == 0
+    assert out.stat().st_size and out.stat().st_mode & 0o777 == 0o600

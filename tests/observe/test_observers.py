@@ -101,6 +101,12 @@ async def test_a_models_text_cannot_drive_the_terminal():
     assert r"[red]a\x1b[2Jb\rc\x9b" in screen.getvalue()
 
 
+async def test_what_the_terminal_cannot_encode_is_escaped():
+    screen = io.TextIOWrapper(io.BytesIO(), "ascii")
+    await Agent.create(mock("café")).recorder(Console(screen)).build().run("go")
+    assert rb"caf\xe9" in screen.buffer.getvalue()
+
+
 async def test_a_summary_is_the_same_live_and_from_a_saved_trace(tmp_path):
     live = Summary()
     result = await to_the_end(shop().recorder(live).build())

@@ -17,6 +17,7 @@ from playwright.sync_api import expect
 
 from agentfootprint import Agent, Identity, mock, tool, tool_call
 from agentfootprint.cli import main
+from footprint.store import Log, open_store
 from tests.viewer.tab import aside, trace_of
 
 
@@ -148,3 +149,20 @@ def test_mistakes_get_one_line_and_spoil_nothing(support, store, server, tmp_pat
         assert command(*words) == 2
         assert message in capsys.readouterr().err
     assert json.loads(file.read_text())["length"] == len(support.records)
+
+
+def test_a_long_list_comes_in_pages_and_is_searched_whole(tab, tmp_path):
+    async def fill(store):
+        for n in range(502):
+            await store.append(Log("run", f"run-{n}-"), 0, [n], "done")
+
+    aside(asyncio.run, fill(open_store(tmp_path / "many.db")))
+    with viewing(tmp_path / "many.db") as process:
+        tab.page.goto(process.url)
+        expect(tab.page.locator("tbody tr")).to_have_count(500)
+        tab.page.get_by_role("link", name="Earlier").click()
+        expect(tab.page.locator("tbody a")).to_have_text(["run-1-", "run-0-"])
+        tab.page.get_by_role("link", name="Latest").click()
+        expect(tab.page.locator("tbody tr")).to_have_count(500)
+        tab.page.fill("#search", "run-0-")
+        expect(tab.page.locator("tbody a")).to_have_text(["run-0-"])

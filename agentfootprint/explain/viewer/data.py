@@ -24,7 +24,9 @@ def data_of(traces: Sequence[Trace]) -> dict[str, Any]:
 def _run(trace: Trace, pool: Pool) -> dict[str, Any]:
     timeline, causes = Timeline(trace, pool), Causes(trace.records).graph
     narrator = trace.narrator(trace)
-    requests = [{**row, "span": timeline.span_of[row["seq"]]["id"]} for row in iterations(trace, pool)]
+    # An iteration has no bar if a hook answered in the model's place, or stopped the run before the call.
+    sent = (each for each in trace.requests() if "bars" in timeline.span_of[each.seq])
+    requests = [{**row, "span": timeline.span_of[row["seq"]]["id"]} for row in iterations(sent, pool)]
 
     # A key that a record merges from branches has causes of its own, so it is numbered after the records.
     merges = [node for node in causes if not isinstance(node, int)]
@@ -50,9 +52,10 @@ def _run(trace: Trace, pool: Pool) -> dict[str, Any]:
         "id": trace.run_id,
         "name": trace.name,
         "status": trace.status,
-        "began": trace.records[0].time,
+        "began": timeline.began,
         "owner": [part for part in asdict(trace.journal.owner).values() if part],
         "forkOf": trace.journal.fork.get("parent"),
+        "copied": trace.journal.copied,
         "usage": asdict(trace.usage),
         "spans": timeline.spans,
         "gaps": timeline.gaps,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from math import isclose
 from typing import Any
@@ -12,14 +12,13 @@ from footprint import Usage
 from ...messages import Message
 from ...models.prices import Listing, listing_for
 from ...requests import InjectionStatus, SentRequest
-from ...result import Trace
 from .pool import Fields, Pool
 
 
-def iterations(trace: Trace, pool: Pool) -> Iterator[dict[str, Any]]:
+def iterations(requests: Iterable[SentRequest], pool: Pool) -> Iterator[dict[str, Any]]:
     before: dict[str, SentRequest] = {}
     offered: dict[str, int] = {}
-    for sent in trace.requests():
+    for sent in requests:
         last = before.get(sent.path)
         kept = _shared_start(last.messages, sent.messages) if last else 0
         if last is None or sent.tools is not last.tools:

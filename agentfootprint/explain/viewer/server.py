@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import re
 import secrets
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -13,11 +14,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qs, urlencode
 
-from footprint import FootprintError, Identity, NotFound, Store
+from footprint import FootprintError, Identity, InvalidUsage, NotFound, Store
 from footprint.conversation import Conversations
 from footprint.store import Log, LogInfo
 
 from ...result import Trace
+from ..listing import latest_runs
 from .data import data_of
 from .page import list_page, run_page
 
@@ -53,20 +55,28 @@ class StoreSite:
         if page == "":
             return list_page(self._title)
         if page == "runs.json":
-            return asyncio.run(self._list(query.get("find", [""])[0].casefold()))
+            return asyncio.run(self._list(query))
         if page == "run.json":
             return asyncio.run(self._runs(query))
         if page == "run" and (data := asyncio.run(self._runs(query))):
             return run_page(data, served=True)
         raise NotFound("There is no such page.")
 
-    async def _list(self, wanted: str) -> dict[str, Any]:
-        found = await self._store.find("run", within=self._within)
-        rows = [_row(info) for info in sorted(found, key=lambda info: info.updated)[::-1]]
-        rows = [
-            r for r in rows if wanted in " ".join([r["id"], r["name"], r["status"], r["owner"]]).casefold()
-        ]
-        return {"total": len(rows), "runs": rows[:_LISTED]}
+    async def _list(self, query: Query) -> dict[str, Any]:
+        """A page of runs, and if there are earlier ones the position that they come before."""
+        wanted, before = query.get("find", [""])[0].casefold(), query.get("before", [""])[0]
+
+        def matches(info: LogInfo) -> bool:
+            log = info.log
+            return wanted in f"{log.id} {log.runnable} {info.status} {_owner(log)}".casefold()
+
+        end = int(before) if re.fullmatch("[0-9]{1,18}", before) else None
+        found = await latest_runs(self._store, _LISTED + 1, within=self._within, before=end, keep=matches)
+        page = found[:_LISTED]
+        return {
+            "runs": [_row(info) for info in page],
+            "earlier": page[-1].position if found[_LISTED:] else None,
+        }
 
     async def _runs(self, query: Query) -> dict[str, Any] | None:
         infos = [await self._find(name) for name in query.get("run", [""])[:2]]
@@ -79,23 +89,28 @@ class StoreSite:
         return {**data_of([Trace(journal) for journal in journals if journal]), "version": version}
 
     async def _find(self, name: str) -> LogInfo:
-        with suppress(ValueError, RecursionError):
+        with suppress(ValueError, RecursionError, InvalidUsage):
             match json.loads(name):
                 case [tenant, str(id)]:
-                    for info in await self._store.find("run", within=self._within, id=id):
+                    within = self._within or (Identity(tenant) if tenant else None)  # which spares a search
+                    for info in await self._store.find("run", within=within, id=id):
                         if info.log.owner.tenant == tenant:
                             return info
         raise NotFound("The store has no such run.")
 
 
+def _owner(log: Log) -> str:
+    return " / ".join(filter(None, (log.owner.tenant, log.owner.user, log.owner.conversation)))
+
+
 def _row(info: LogInfo) -> dict[str, Any]:
-    log, owner = info.log, info.log.owner
+    log = info.log
     return {
         "key": _name(log),
         "id": log.id,
         "name": log.runnable,
         "status": info.status,
-        "owner": " / ".join(part for part in (owner.tenant, owner.user, owner.conversation) if part),
+        "owner": _owner(log),
         "records": info.length,
         "updated": info.updated,
     }

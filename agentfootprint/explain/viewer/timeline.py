@@ -35,6 +35,7 @@ from .pool import Pool
 Span = dict[str, Any]
 _SHOWN_KEYS = (keys.INPUT, keys.OUTPUT, keys.SKILLS)
 _TOLD_BY_SUBFLOW = ("tool.start", "tool.end")
+_LEFT_IN_DOUBT = "may have run, and was not run again"
 
 
 @dataclass(slots=True)
@@ -74,11 +75,15 @@ class Timeline:
         self._pool, self._states = pool, trace.states()
         self._by_path: dict[str, Span] = {}
         self._contents: set[str] = set()
+        self._left_in_doubt: set[str] = set()
         self._pauses: dict[str, Span] = {}
         self._now = self._resumed = self._seq = 0
+        first = min(trace.journal.copied, len(trace.records) - 1)
+        self.began = trace.records[first].time
+        """What a fork copied took none of its time, so all of that stands at 0."""
         for self._seq, record in enumerate(trace.records):
-            before, self._now = self._now, max(self._now, round((record.time - trace.records[0].time) * 1000))
-            if type(record) is Claim and self._seq > 1:
+            before, self._now = self._now, max(self._now, round((record.time - self.began) * 1000))
+            if type(record) is Claim and self._seq > max(first, 1):
                 self.gaps.append([before, self._now])
             self.span_of.append(span := self._add(record))
             span["seq"] = self._seq
@@ -129,6 +134,9 @@ class Timeline:
                 for id, (verdict, value) in (record.answers or {}).items():
                     if answered := self._pauses.get(id):
                         answered.update(end=self._now, status="done", note=verdict)
+                        if verdict == "deny" and "/?in_doubt" in answered["path"]:
+                            answered["note"] = _LEFT_IN_DOUBT
+                            self._left_in_doubt.add(answered["path"].rpartition("/")[0])
                         self._show(answered, {"Answer": verdict if value is None else [verdict, value]})
             case End() if record.status in ("failed", "stopped"):
                 span = self._open("end", record.status, "!end", end=self._now, status=record.status)
@@ -259,6 +267,9 @@ class Timeline:
         span["end"] = self._now
         if isinstance(record, Suspend):
             span["note"] = "suspended"
+            return span
+        if record.error and record.path in self._left_in_doubt:
+            span |= {"status": "unfinished", "note": _LEFT_IN_DOUBT}
             return span
         if record.error:
             span["status"] = "failed"

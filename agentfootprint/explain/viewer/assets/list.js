@@ -6,6 +6,9 @@ const link = (runs) => `run?${new URLSearchParams(runs.map((key) => ["run", key]
 const compare = h("button.button", { disabled: "", onclick: () => location.assign(link([...ticked])) }, "Compare two");
 const total = h("span.dim");
 const body = h("tbody");
+const query = new URLSearchParams(location.search);
+const before = query.get("before") ?? "";
+const sought = () => byId("search").value.trim();
 let shown;
 
 function row({ key, id, name, status, owner, records, updated }) {
@@ -21,7 +24,8 @@ function row({ key, id, name, status, owner, records, updated }) {
 function show(found) {
   if (shown === (shown = JSON.stringify(found))) return;
   fill(body, found.runs.map(row));
-  fill(total, found.total > found.runs.length ? `The latest ${found.runs.length} of ` : "", plural(found.total, "run"));
+  const pageLink = (text, before) => [" \u00b7 ", h("a", { href: `?${new URLSearchParams({ find: sought(), before })}` }, text)];
+  fill(total, plural(found.runs.length, "run"), before && pageLink("Latest", ""), found.earlier && pageLink("Earlier", found.earlier));
 }
 
 const columns = ["", "Run", "Name", "Status", "Owner", "Records", "Updated"];
@@ -29,5 +33,6 @@ fill(byId("main"), h("article.listing", {},
   h("header.summary", {}, h("div.title", {}, h("h1", {}, title), total), compare),
   h("div.card", {}, h("table", {}, h("thead", {}, h("tr", {}, columns.map((name) => h("th", {}, name)))), body))));
 byId("search").placeholder = "Search by id, name, status or owner";
+byId("search").value = query.get("find") ?? "";
 byId("help").hidden = true;
-poll(() => `runs.json?${new URLSearchParams({ find: byId("search").value.trim() })}`, show);
+poll(() => `runs.json?${new URLSearchParams({ find: sought(), before })}`, show);

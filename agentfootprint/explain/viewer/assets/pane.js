@@ -27,14 +27,14 @@ class Pane {
   }
 
   drawSummary() {
-    const { name, id, status, began, owner, forkOf, usage, requests, root } = this.run;
+    const { name, id, status, began, owner, forkOf, usage, requests, root, copied } = this.run;
     const figure = (label, value) => h("div.figure", {}, h("dt", {}, label), h("dd", {}, value));
     const input = usage.input_tokens;
     fill(this.summary,
       h("div.title", {}, h("h1", {}, name, pill(status)),
         h("span.dim", {}, [id, ...owner, forkOf && `fork of ${forkOf}`, date(began)].filter(Boolean).join(" \u00b7 "))),
       h("dl", {}, figure("Time", duration(root.end)),
-        requests.length > 0 && figure("Requests", count(requests.length)),
+        requests.length > 0 && figure("Requests", count(requests.filter(({ seq }) => seq >= copied).length)),
         input > 0 && [
           figure("Tokens in", compact(input)),
           figure("Tokens out", compact(usage.output_tokens)),
