@@ -47,6 +47,8 @@ class Tool(Generic[P, T]):
 
     subflow: Runnable[Any] | None = None
     """Set on a sub-agent, which is no effect: only its own calls can be in doubt."""
+    own_name: str | None = None
+    """What its provider calls it, if the model knows it by another name."""
     is_recorded = False
     _raw = False
 
@@ -94,8 +96,8 @@ class Tool(Generic[P, T]):
     @staticmethod
     def recorded(spec: Mapping[str, Any]) -> Tool:
         """Stands in for a provider's tool during a replay, which never runs it."""
-        made = Tool.from_schema(**spec, fn=lambda ctx, args: None)
-        made.is_recorded = True
+        made = Tool.from_schema(spec["name"], spec["description"], spec["parameters"], lambda ctx, args: None)
+        made.is_recorded, made.own_name = True, spec.get("own_name")
         return made
 
     @cached_property
@@ -146,7 +148,7 @@ class Tool(Generic[P, T]):
         if name == self.name:
             return self
         twin = copy(self)
-        twin.name, twin.spec = name, FrozenDict({**self.spec, "name": name})
+        twin.name, twin.own_name, twin.spec = name, self.name, FrozenDict({**self.spec, "name": name})
         return twin
 
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:

@@ -149,7 +149,8 @@ class Composer:
                     tool.renamed(_free_name(tool.name, getattr(provider, "name", injection.id), taken))
                 )
                 taken.add(tools[-1].name)
-        scope.observe(key, FrozenList([tool.spec for tool in tools]))
+        specs = [FrozenDict(t.spec, own_name=t.own_name) if t.own_name else t.spec for t in tools]
+        scope.observe(key, FrozenList(specs))
         return tools
 
     def _head(self, held: Sequence[_Held], without: Sequence[str], abridged: bool) -> Wanted:

@@ -17,15 +17,14 @@ from ..context.compaction.fetch import FETCH
 from ..context.context import Context, with_context
 from ..context.injection import Injection
 from ..messages import ToolCall
-from ..tools import ToolError
+from ..tools import Tool, ToolError
 from .hooks import Hook, Next, ToolContext
 
 if TYPE_CHECKING:
     from ..builder import AgentBuilder
 
 Rule = bool | Callable[[Identity], object]
-_OUR_OWN = ("read_skill", FETCH.name)
-"""They only bring text into the prompt."""
+_NOT_PERMITTED = "not permitted"
 
 
 class PermissionGranted(Event, type="permission.grant"):
@@ -47,27 +46,31 @@ class Permissions:
         builder.injections[:] = map(self._hidden_unless_allowed, builder.injections)
 
     async def tool(self, ctx: ToolContext[Any], next: Next) -> Any:
-        run = ctx.state.frame.run
-        has_begun = not run.replay and ctx.state.path in run.past.inside  # too late to refuse
-        if not has_begun and not await self._allows(ctx.identity, ctx.name):
-            ctx.emit("permission.deny", name=ctx.name, call_id=ctx.call_id, reason="not permitted")
+        if not _got_through(ctx) and not await self._allows(ctx, ctx.tool):
+            ctx.emit("permission.deny", name=ctx.name, call_id=ctx.call_id, reason=_NOT_PERMITTED)
             raise ToolError(f"This user may not use {ctx.name}, so it was not run.")
         return await next()
 
-    def _rule(self, name: str) -> Rule:
-        rules = (rule for pattern, rule in self._rules.items() if fnmatchcase(name, pattern))
-        return next(rules, name in _OUR_OWN)
-
-    async def _allows(self, identity: Identity, name: str) -> bool:
-        rule = self._rule(name)
-        return bool(await resolved(rule(identity))) if callable(rule) else rule
+    async def _allows(self, ctx: Context[Any], tool: Tool) -> bool:
+        """A renamed tool's own name can refuse it, and never grants: that rule may mean its namesake."""
+        for pattern, rule in self._rules.items():
+            if _matches(tool, pattern):
+                if not (await resolved(rule(ctx.identity)) if callable(rule) else rule):
+                    return False
+                if fnmatchcase(tool.name, pattern):
+                    return True
+        return _is_built_in(ctx, tool)
 
     def _hidden_unless_allowed(self, given: Injection[Any]) -> Injection[Any]:
-        if given.kind != "tool" or not given.is_fixed or self._rule(name := given.tools[0].name) is True:
+        if given.kind != "tool" or not given.is_fixed:
+            return given
+        tool = given.tools[0]
+        rules = (rule for pattern, rule in self._rules.items() if _matches(tool, pattern))
+        if next(rules, tool is FETCH) is True:
             return given
 
         async def allowed(ctx: Context[Any]) -> bool:
-            return await self._allows(ctx.identity, name)
+            return await self._allows(ctx, tool)
 
         return Injection(given.id, tools=given.tools, trigger=allowed, cache="always", kind="tool")
 
@@ -86,6 +89,27 @@ def permissions(rules: Mapping[str, Rule]) -> Permissions:
         if earlier == "*" or (_is_name(later) and fnmatchcase(later, earlier)):
             raise InvalidUsage(f"The first match counts, so put the rule for {later!r} before {earlier!r}.")
     return Permissions(rules)
+
+
+def _got_through(ctx: ToolContext[Any]) -> bool:
+    """Whether a resumed call had passed this point and acted, so that it is too late to refuse it."""
+    scope, run = ctx.state, ctx.state.frame.run
+    if run.replay or not scope.unreached():
+        return False
+    # After a refusal, what lies ahead in the journal is the work of outer hooks.
+    denial = run.past.notes.get(f"{scope.path}/!permission.deny")
+    return not (denial and denial.data["reason"] == _NOT_PERMITTED)
+
+
+def _matches(tool: Tool, pattern: str) -> bool:
+    return any(fnmatchcase(name, pattern) for name in (tool.name, tool.own_name) if name)
+
+
+def _is_built_in(ctx: Context[Any], tool: Tool) -> bool:
+    """These only bring text into the prompt. Another tool may have the name of one that the agent lacks."""
+    if tool.name != "read_skill":
+        return tool is FETCH
+    return any(each.trigger.description is not None for each in ctx.state.frame.plan.spec.composer.injections)
 
 
 def _is_name(pattern: str) -> bool:
@@ -111,8 +135,8 @@ class ApprovalPolicy:
         _warn_of_typos("require_approval", self.patterns, builder)
 
     async def tool(self, ctx: ToolContext[Any], next: Next) -> Any:
-        matches = any(fnmatchcase(ctx.name, pattern) for pattern in self.patterns)
-        if (matches if self.patterns else ctx.name not in _OUR_OWN) and await self._applies(ctx):
+        matches = any(_matches(ctx.tool, pattern) for pattern in self.patterns)
+        if (matches if self.patterns else not _is_built_in(ctx, ctx.tool)) and await self._applies(ctx):
             ctx.approval, ctx.demanded_at = True, min(ctx.demanded_at, _depth(ctx, self.tool))
         return await next()
 

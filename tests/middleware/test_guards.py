@@ -16,6 +16,7 @@ from agentfootprint import (
     Message,
     Reply,
     RunFailed,
+    ToolError,
     Usage,
     mock,
     tool,
@@ -314,3 +315,70 @@ def test_a_guard_that_misspells_its_tool_warns(guard):
 def test_a_permission_that_an_earlier_one_hides_is_refused(first):
     with pytest.raises(InvalidUsage, match="'admin_wipe' before"):
         permissions({first: True, "admin_wipe": False})
+
+
+@pytest.mark.parametrize("audits", ["before", "after"])
+async def test_a_refused_call_stays_refused_on_resume_though_an_outer_hook_has_acted(audits):
+    async def audit(ctx, next):
+        if audits == "before":
+            await ctx.once("audit", audited.append, ctx.name)
+        try:
+            return await next()
+        except ToolError:
+            if audits == "after":
+                await ctx.once("audit", audited.append, ctx.name)
+            raise
+
+    paid, audited = [], []
+    pay, ship = tool(name="pay")(lambda: paid.append(5)), tool(name="ship", approval=True)(lambda: "shipped")
+    builder = Agent.create(mock([[tool_call("pay"), tool_call("ship")], "done"]))
+    builder.instruction("shop", "Be kind.", tools=[pay, ship])  # so that the model can see a refused tool
+    agent = builder.use(audit, level="tool").use(permissions({"ship": True})).build()
+    paused = await agent.run("go")
+    assert (await agent.resume(paused.run_id, {paused.pauses[0].id: True})).output == "done"
+    assert paid == [] and audited.count("pay") == 1
+
+
+class Server:
+    """A tool provider with one tool, which an agent that also has `pay` knows as `shown`."""
+
+    name = "bank"
+
+    def __init__(self, offered, shown):
+        self.offered, self.calls = offered, []
+        self.builder = paying([], tool_call(shown))[1].tool(self)
+
+    def tools(self, ctx):
+        return [tool(name=self.offered)(lambda: self.calls.append("called"))]
+
+
+@pytest.mark.parametrize(
+    ("offered", "shown", "rules", "runs"),
+    [
+        ("pay", "bank_pay", {"pay": False, "*": True}, False),
+        ("pay", "bank_pay", {"pa*": lambda who: False, "*": True}, False),
+        ("pay.all", "pay_all", {"pay.all": False, "*": True}, False),
+        ("pay", "bank_pay", {"pay": True}, False),
+        ("pay", "bank_pay", {"pay": lambda who: True, "*": True}, True),
+        ("pay", "bank_pay", {"bank_pay": True, "pay": False}, True),
+        ("read_skill", "read_skill", {"pay": True}, False),
+        ("fetch_result", "fetch_result", {"pay": True}, False),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+async def test_no_name_gets_a_providers_tool_past_permissions(offered, shown, rules, runs):
+    server = Server(offered, shown)
+    agent = server.builder.use(permissions(rules)).build()
+    result = await agent.run("go")
+    assert (await agent.replay(result.trace)).messages == result.messages
+    assert len(server.calls) == runs and ("may not use" in result.messages[2].text) != runs
+
+
+@pytest.mark.parametrize(
+    ("offered", "shown", "patterns"), [("pay", "bank_pay", ["pay"]), ("fetch_result", "fetch_result", [])]
+)
+async def test_no_name_gets_a_providers_tool_past_an_approval(offered, shown, patterns):
+    server = Server(offered, shown)
+    agent = server.builder.use(require_approval(*patterns)).use(approve_with(lambda call: False)).build()
+    result = await agent.run("go")
+    assert server.calls == [] and "denied" in (await agent.replay(result.trace)).messages[2].text
