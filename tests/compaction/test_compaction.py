@@ -411,3 +411,19 @@ async def test_a_fork_without_some_data_keeps_what_a_cut_had_spared():
 def test_bad_settings_are_refused_by_name(make, complaint):
     with pytest.raises(InvalidUsage, match=complaint):
         make()
+
+
+@pytest.mark.parametrize("window", [None, 1000])  # the small one makes it a summary of several calls
+async def test_no_model_is_called_once_a_summary_has_reached_the_cost_limit(window):
+    free = Price(input=0, output=0)
+    summarizer = Model(summary=Reply("SUMMARY", usage=Usage(cost=1.0)), window=window, price=free)
+    model = Model(6, price=free)
+    agent = builder(model, Summarize(3, model=summarizer)).limits(cost=0.5).build()
+    stopped = await agent.run(TASK)
+    assert (stopped.reason, len(summarizer.summarized), len(model.requests)) == ("cost", 1, 6)
+    assert (await agent.replay(stopped.trace)).reason == "cost"
+
+    done = await agent.recover(stopped.run_id, limits={"cost": 10})
+    assert done.output == "Done." and "SUMMARY" in model.text()
+    assert len(set(summarizer.summarized)) == len(summarizer.summarized) == done.usage.cost
+    assert (await agent.replay(done.trace)).output == "Done."

@@ -64,7 +64,7 @@ async def summary_of(
         part = rest[:size].decode(errors="ignore")
         record = f"Summary so far:\n{summary}\n\nThe record goes on:\n{part}" if summary else part
         try:
-            summary = await _ask(scope, provider, task, record)
+            summary = await _ask(scope, working, provider, task, record)
         except Exception as error:
             if not is_model_failure(error):
                 raise
@@ -93,7 +93,7 @@ def _lines(prompt: Prompt, positions: Sequence[int]) -> Iterator[str]:
         yield f"{who}: " + text.replace("\n", "\n  ")  # so that no text can pass for another speaker's
 
 
-async def _ask(scope: Scope, provider: Provider, task: str, record: str) -> str:
+async def _ask(scope: Scope, working: Working, provider: Provider, task: str, record: str) -> str:
     async def complete(inner: Scope) -> Reply:
         request = Request(
             system=task, messages=[Message("user", record)], stream=LiveStream(inner, held=True)
@@ -104,6 +104,9 @@ async def _ask(scope: Scope, provider: Provider, task: str, record: str) -> str:
 
     effect = Effect("summary", "model", "read_only", keep=lambda r: reply_entry(r, (), scope.frame.scrub))
     entry: Entry = await perform(scope, effect, complete)
+    # The loop looked at the limits before this call, and another follows it.
+    if not scope.frame.run.replay and (limit := working.bounds.reached(iteration=0, revisions=0)):
+        await scope.stop(limit[0], frame=limit[1])
     if "stop" in entry or not entry["content"].strip():
         raise ProviderError(f"The summary was {'cut off' if 'stop' in entry else 'empty'}.")
     return str(entry["content"]).strip()
