@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 
 from agentfootprint.memory.store import DERIVED, Match, MemoryRecord, Shelf, digest
 from agentfootprint.memory.words import keywords, words
+from agentfootprint.stores.forking import watch_forks
 from footprint.errors import MissingExtra
 from footprint.identity import Identity
 
@@ -23,6 +25,11 @@ except ImportError as error:
 
 _MAX_INDEXED_DIMENSIONS = 4000  # pgvector's limit; longer vectors are searched exactly
 _MAX_INDEXED_CHARACTERS = 250_000  # a tsvector holds 1 MB
+# The widest walk that pgvector allows. The outer query sorts, and a strict order would drop late finds.
+_WIDE_SEARCH = "SET LOCAL hnsw.ef_search = 1000; SET LOCAL hnsw.iterative_scan = relaxed_order"
+
+_inherited: list[ConnectionPool[Any]] = []
+"""In a forked child, its parent's pools. They are kept, so that nothing here ever closes them."""
 
 _RECORDS = """
 CREATE TABLE memory_records (
@@ -69,22 +76,43 @@ class PostgresMemoryStore(BlockingMemoryStore):
 
     def __init__(self, location: str, *, connections: int = 4) -> None:
         super().__init__(location)
-        self._pool = ConnectionPool(
-            self.location,
-            min_size=0,
-            max_size=connections,
-            open=False,
-            timeout=TIMEOUT_SECONDS,
-            reconnect_timeout=TIMEOUT_SECONDS,
-            check=ConnectionPool.check_connection,
-            # Shelves differ too much in size for one prepared plan to suit them all.
-            kwargs={"connect_timeout": TIMEOUT_SECONDS, "prepare_threshold": None},
-        )
+        self._connections, self._lock = connections, threading.Lock()
+        self._pool: ConnectionPool[Any] | None = None
         self._made: set[str] = set()
-        weakref.finalize(self, self._pool.close, 1)
+        watch_forks(self)
 
     def close(self) -> None:
-        self._pool.close()
+        with self._lock:
+            if self._pool:
+                self._close_pool()
+            self._pool = None
+
+    def before_fork(self) -> None:
+        self._lock.acquire()
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child and self._pool:
+            _inherited.append(self._pool)
+            self._close_pool.detach()
+            self._pool = None
+        self._lock.release()
+
+    def _opened(self) -> ConnectionPool[Any]:
+        with self._lock:
+            if self._pool is None:
+                self._pool = ConnectionPool(
+                    self.location,
+                    min_size=0,
+                    max_size=self._connections,
+                    open=True,
+                    timeout=TIMEOUT_SECONDS,
+                    reconnect_timeout=TIMEOUT_SECONDS,
+                    check=ConnectionPool.check_connection,
+                    # Shelves differ too much in size for one prepared plan to suit them all.
+                    kwargs={"connect_timeout": TIMEOUT_SECONDS, "prepare_threshold": None},
+                )
+                self._close_pool = weakref.finalize(self, self._pool.close, 1)
+            return self._pool
 
     def _make(self, relation: str, statements: str) -> None:
         """On a connection of its own, whose error says what is wrong; the pool's only says that it waited."""
@@ -106,8 +134,7 @@ class PostgresMemoryStore(BlockingMemoryStore):
                     f"CREATE INDEX memory_vectors_{size} ON memory_vectors"
                     f" USING hnsw ((embedding::halfvec({size})) halfvec_ip_ops) WHERE size = {size}",
                 )
-        self._pool.open()
-        with self._pool.connection() as db:
+        with self._opened().connection() as db:
             yield db
 
     def _put(self, shelf: Shelf, records: Sequence[MemoryRecord]) -> None:
@@ -163,7 +190,7 @@ class PostgresMemoryStore(BlockingMemoryStore):
     def _search_vector(self, shelf: Shelf, embedder: str, vector: Sequence[float], limit: int) -> list[Match]:
         size = len(vector)
         with self._transaction(size) as db:
-            db.execute("SET LOCAL hnsw.iterative_scan = strict_order; SET LOCAL hnsw.ef_search = 100")
+            db.execute(_WIDE_SEARCH)
             # All shelves share one graph, whose walk can give up before it finds a small shelf's rows.
             # The second form doesn't match the index, so it compares that shelf's rows exactly.
             for column in (f"embedding::halfvec({size})", "embedding::vector"):

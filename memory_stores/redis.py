@@ -7,7 +7,7 @@ import math
 import struct
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from agentfootprint.memory.store import DERIVED, Match, MemoryRecord, Shelf, digest
@@ -27,6 +27,7 @@ except ImportError as error:
     raise MissingExtra("The Redis memory store", "redis") from error
 
 _BATCH = 200
+_SEARCH_WIDTH = 1000  # with Redis's default, a walk of a large graph often misses the nearest vector
 _TYPICAL_WORDS = 60  # stands in for BM25's mean length, since a word's weight is fixed when it is written
 
 # A record's address is "<shelf>:<id>". Its hash lists the sets that hold it, so that removal misses none.
@@ -124,15 +125,12 @@ class RedisMemoryStore(BlockingMemoryStore):
                 if record.vector is None:
                     values += ["", ""]
                 else:
-                    values += [
-                        self._vectors_key(shelf, record.embedder, record.vector),
-                        _packed(record.vector),
-                    ]
+                    values += [self._vectors_key(key, record.embedder, record.vector), _packed(record.vector)]
                 self._put_one([self._key(address)], values, batch)
             batch.execute()
 
-    def _vectors_key(self, shelf: Shelf, embedder: str, vector: Sequence[float]) -> str:
-        return self._key(shelf.key, "vectors", digest(embedder, len(vector)))
+    def _vectors_key(self, shelf: str, embedder: str, vector: Sequence[float]) -> str:
+        return self._key(shelf, "vectors", digest(embedder, len(vector)))
 
     def _load(self, scores: dict[bytes, float]) -> list[Match]:
         batch = self._redis.pipeline(transaction=False)
@@ -152,23 +150,23 @@ class RedisMemoryStore(BlockingMemoryStore):
         return self._records(self._redis.zrevrange(key, 0, (limit or 0) - 1))
 
     def _search_text(self, shelf: Shelf, text: str, limit: int) -> list[Match]:
-        keys = list({self._key(shelf.key, "word", _stem(word)) for word in keywords(text)})
+        key_of = partial(self._key, shelf.key)
+        keys = list({key_of("word", _stem(word)) for word in keywords(text)})
         batch = self._redis.pipeline()
-        for key in [self._key(shelf.key, "all"), *keys]:
+        for key in [key_of("all"), *keys]:
             batch.zcard(key)
         total, *counts = batch.execute()
         rarity = {key: math.log((total + 1) / (n + 0.5)) for key, n in zip(keys, counts, strict=True) if n}
         if not rarity:
             return []
-        scratch = self._key(shelf.key, "scratch")  # lives only inside this transaction
+        scratch = key_of("scratch")  # lives only inside this transaction
         batch.zunionstore(scratch, rarity).zrevrange(scratch, 0, limit - 1, withscores=True).unlink(scratch)
         return self._load(dict(batch.execute()[1]))
 
     def _search_vector(self, shelf: Shelf, embedder: str, vector: Sequence[float], limit: int) -> list[Match]:
-        key = self._vectors_key(shelf, embedder, vector)
-        found = self._redis.execute_command(
-            "vsim", key, "FP32", _packed(vector), "WITHSCORES", "COUNT", limit
-        )
+        key = self._vectors_key(shelf.key, embedder, vector)
+        options = "WITHSCORES", "COUNT", limit, "EF", max(limit, _SEARCH_WIDTH)
+        found = self._redis.execute_command("vsim", key, "FP32", _packed(vector), *options)
         # Redis maps cosine similarity onto 0 to 1.
         return self._load(
             {address: 2 * float(s) - 1 for address, s in zip(found[::2], found[1::2], strict=True)}

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 
 from agentfootprint.memory.store import DERIVED, Match, MemoryRecord, Shelf, digest
 from agentfootprint.memory.words import keywords, words
+from agentfootprint.stores.forking import watch_forks
 from footprint.identity import Identity
 
 from .blocking import TIMEOUT_SECONDS, BlockingMemoryStore, origin_of, owned_by
@@ -63,13 +64,25 @@ class SQLiteMemoryStore(BlockingMemoryStore):
         self._lock = threading.Lock()
         self._db: sqlite3.Connection | None = None
         self._indexes: dict[tuple[int, str, int], VectorIndex] = {}
+        watch_forks(self)
 
     def close(self) -> None:
         with self._lock:
-            if self._db is not None:
-                self._db.close()
-            self._db = None
+            self._disconnect()
             self._indexes.clear()
+
+    def before_fork(self) -> None:
+        self._lock.acquire()
+        if self.location != ":memory:":
+            self._disconnect()
+
+    def after_fork(self, in_child: bool) -> None:
+        self._lock.release()
+
+    def _disconnect(self) -> None:
+        if self._db is not None:
+            self._db.close()
+        self._db = None
 
     def _connect(self) -> sqlite3.Connection:
         if not os.path.isdir(folder := os.path.dirname(self.location) or os.curdir):
@@ -86,9 +99,14 @@ class SQLiteMemoryStore(BlockingMemoryStore):
         return db
 
     @contextmanager
-    def _transaction(self, mode: str = "DEFERRED") -> Iterator[sqlite3.Connection]:
+    def _connection(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
-            db = self._db = self._db or self._connect()
+            self._db = self._db or self._connect()
+            yield self._db
+
+    @contextmanager
+    def _transaction(self, mode: str = "DEFERRED") -> Iterator[sqlite3.Connection]:
+        with self._connection() as db:
             db.execute(f"BEGIN {mode}")
             with db:
                 yield db
@@ -204,9 +222,8 @@ class SQLiteMemoryStore(BlockingMemoryStore):
         await self._call(self._scrub)
 
     def _scrub(self) -> None:
-        with self._transaction("IMMEDIATE") as db:
+        with self._connection() as db:
             db.execute(_DROP_DELETED_WORDS)
-        with self._lock:
             db.execute("VACUUM")
             if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 raise TimeoutError("another connection is reading deleted data in the write-ahead log")

@@ -7,8 +7,6 @@ import atexit
 import contextlib
 import logging
 import math
-import os
-import sys
 import threading
 import time
 import weakref
@@ -21,6 +19,7 @@ from typing import Any, Protocol
 from footprint.errors import FootprintError, StoreError
 
 from .database import Database, Lease
+from .forking import watch_forks
 
 logger = logging.getLogger("agentfootprint.stores")
 
@@ -59,6 +58,7 @@ class Writer:
         self._ever_reached = driver.embedded
         self._reset()
         _writers.add(self)
+        watch_forks(self)
 
     def _reset(self) -> None:
         self._queue: SimpleQueue[Job] = SimpleQueue()
@@ -98,6 +98,18 @@ class Writer:
     def retire(self) -> None:
         """Let the thread end. This takes no lock, so the garbage collector may call it at any point."""
         self._queue.put(Job("close", None))
+
+    def before_fork(self) -> None:
+        if self._driver.embedded:
+            self._connection_lock.acquire()
+            self._drop_connection()
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child:
+            self._database = None  # the servers' drivers leave a parent's connection open
+            self._reset()
+        elif self._driver.embedded:
+            self._connection_lock.release()
 
     def _give_up(self, future: asyncio.Future[Any]) -> None:
         if not future.done():
@@ -253,30 +265,6 @@ def _settle(jobs: list[Job]) -> None:
 
 
 _writers: weakref.WeakSet[Writer] = weakref.WeakSet()
-_forking: list[Writer] = []
-_fork_lock = threading.Lock()
-
-
-def _before_fork() -> None:
-    # SQLite's locks break in a child that inherits an open connection, even one that it never uses.
-    _fork_lock.acquire()
-    for writer in [writer for writer in _writers if writer._driver.embedded]:
-        writer._connection_lock.acquire()
-        writer._drop_connection()
-        _forking.append(writer)
-
-
-def _after_fork() -> None:
-    while _forking:
-        _forking.pop()._connection_lock.release()
-    _fork_lock.release()
-
-
-def _in_child() -> None:
-    _after_fork()
-    for writer in _writers:
-        writer._database = None  # the servers' drivers leave a parent's connection open
-        writer._reset()
 
 
 @atexit.register
@@ -288,7 +276,3 @@ def _finish() -> None:
         writer.retire()
     for thread in threads.values():
         thread.join(max(0, deadline - time.monotonic()))
-
-
-if sys.platform not in ("win32", "emscripten"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

@@ -15,6 +15,7 @@ from agentfootprint.testing.memory_stores import INDEX_CHECKS, MEMORY_STORE_CHEC
 from footprint.errors import DamagedRecord, InvalidUsage, StoreError
 from footprint.identity import Identity
 from tests.memory.services import AgentCore, aws_client, serving
+from tests.stores.children import child
 from tests.support.servers import RedisServer
 
 ANN = Identity("acme", "ann")
@@ -178,3 +179,42 @@ async def test_agentcore_events_work_on_moto():
         assert await store.recent(SHELF, None) == records[::-1]
         assert await store.get(SHELF, ["a"]) == await store.recent(SHELF, 5, "a") == records[:1]
         assert await store.recent(Shelf("notes", Identity("acme", "bob")), None) == []
+
+
+async def test_a_closed_store_connects_again(pair):
+    store, shelf = pair[1], Shelf("closed", ANN)
+    store.close()
+    await store.put(shelf, [MemoryRecord("a", "walrus")])
+    assert len(await store.recent(shelf, 1)) == 1
+
+
+async def test_parent_and_child_both_go_on_after_a_fork(pair):
+    forks = """
+        from agentfootprint.memory import MemoryRecord, Shelf, open_memory_store
+        from footprint.threads import block_on
+
+        store, shelf = open_memory_store(location), Shelf("forks")
+        await store.put(shelf, [MemoryRecord("before", "")])
+        (in_child, to_child), (in_parent, to_parent) = os.pipe(), os.pipe()
+        if not os.fork():
+            try:
+                block_on(store.put(shelf, [MemoryRecord("child", "")]))
+                os.write(to_parent, b".")
+                os.read(in_child, 1)
+                block_on(store.put(shelf, [MemoryRecord("child, after its parent closed", "")]))
+            finally:
+                os._exit(0)
+        os.close(to_parent)
+        os.read(in_parent, 1)
+        await store.put(shelf, [MemoryRecord("parent", "")])
+        store.close()
+        os.write(to_child, b".")
+        os.wait()
+        say(len(await open_memory_store(location).recent(shelf, None)))
+    """
+    if isinstance(pair[0], InMemoryMemoryStore):
+        pytest.skip("Each process has its own.")
+    for store in pair:  # or SQLite would know that the parent's connection isn't the last
+        store.close()
+    async with child(forks, pair[0].location) as worker:
+        assert await worker.said() == 4
