@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self
 
 from footprint import Handle, Identity, InvalidUsage
 from footprint.conversation import conversation_log
-from footprint.leases import Leases
 from footprint.state import State, public_state, visible
-from footprint.store import Log
 
 from . import keys
 from .context.prompt import Prompt
@@ -48,18 +46,11 @@ class Session(Generic[Output]):
         return public_state(self.agent.plan.schema, await self._state())
 
     async def clear(self) -> None:
-        """Delete the conversation with its runs and coding threads' sessions, once no run of it is live."""
-        store = self.agent.store
-        async with Leases(store) as leases:
-            await leases.wait_for(self._log)
-            for info in await store.find(within=self.identity, runnable=self.agent.name):
-                if info.log.kind in ("run", "inbox", "rating"):
-                    await store.delete(Log(info.log.kind, info.log.id, self.identity))
-            for info in await store.find("thread", within=self.identity):
-                await leases.wait_for(info.log)
-                await store.delete(info.log)
-            await store.delete(self._log)
-            self.agent.conversations.forget(self._log)
+        """Delete the conversation with its runs and the memories that they made, once no run is live."""
+        from .stores.care import clear_conversation  # which loads memory, and so is slow to import
+
+        await clear_conversation(self.agent.store, self._log)
+        self.agent.conversations.forget(self._log)
 
     async def __aenter__(self) -> Self:
         hooks = self.agent.spec.hooks["session"]

@@ -1,7 +1,7 @@
 """What memory and retrieval report."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 
 from footprint import Event, InvalidUsage, Scope
@@ -59,11 +59,16 @@ class EmbeddingErrored(Event, type="error.embedding"):
     error: str
 
 
-def report(scope: Scope, memory: str, operation: str, problem: Exception | str) -> None:
+def report(
+    scope: Scope, memory: str, operation: str, problem: Exception | str, known: Container[str] = ()
+) -> str:
+    """Record a problem, and return its text. One that is already `known` is no cause for another warning."""
     text = problem if isinstance(problem, str) else describe(problem)
     if isinstance(problem, str) or not is_revived(problem):
-        logger.warning("The %s of %s failed: %s", operation, memory, scope.frame.scrub(text))
+        level = logging.DEBUG if text in known else logging.WARNING
+        logger.log(level, "The %s of %s met a problem: %s", operation, memory, scope.frame.scrub(text))
     scope.emit(MemoryFailed.type, memory=memory, operation=operation, error=text)
+    return text
 
 
 @contextmanager

@@ -63,11 +63,12 @@ class Memory:
         if not (self._compacts or self.strategy.recalls):
             raise InvalidUsage(f'{strategy!r} only compacts. Use it as Memory("episodic", strategy=...).')
         check_id("A memory's name", self.name)
-        self.id = f"memory:{self.name}" + f":{scope}" * (scope != "user")
+        self.id = f"memory:{self.name}" if scope == "user" else f"memory:{self.name}:{scope}"
         """Of its injection, as in `fork(without=[...])`."""
         self._placement, self._embedder = Placement(store), embedder_for(embedder)
         self._read_only, self._min_similarity, self._reembed = read_only, min_similarity, reembed
         self._has_warned = False
+        self._last_problems: list[str] = []
 
     def attach(self, builder: AgentBuilder[Any, Any]) -> None:
         if self._compacts:
@@ -84,10 +85,9 @@ class Memory:
         async def remember(ctx: TurnContext[Any], next: Next) -> Any:
             output = await next()
             # A fork is a what-if, which mustn't be recalled later as something that happened.
-            if not ctx.state.frame.run.journal.fork and (
-                collection := self._collection(ctx.state, own_store)
-            ):
-                await self._remember(Writer(ctx.state, self.id, self.type, collection))
+            is_fork = ctx.state.frame.run.journal.fork
+            if not is_fork and (collection := self._collection(ctx.state, own_store)):
+                await self._remember(ctx.state, collection)
             return output
 
         builder.inject(
@@ -131,8 +131,10 @@ class Memory:
                 return "\n".join([f"{self.type.heading} (times are UTC):", *lines.values()])
         return None
 
-    async def _remember(self, writer: Writer) -> None:
+    async def _remember(self, scope: Scope, collection: Collection) -> None:
+        writer = Writer(scope, self.id, self.type, collection, self._last_problems)
         try:
             await writer.apply(await self.strategy.revise(Changes(self.type.capture(writer)), writer))
         except Exception as error:
             writer.report(error)
+        self._last_problems = writer.problems

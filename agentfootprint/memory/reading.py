@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from ..context.context import Context
 from ..context.prompt import prompt_of
-from ..messages import message_of
+from ..messages import Entry, message_of
 from .collection import Collection
 from .identifiers import identifiers
 from .store import DERIVED, Match, MemoryRecord, digest
@@ -57,8 +58,7 @@ def present(
     me, kept = ctx.state.frame.run.journal.owner, prompt_of(ctx.state).kept
     shown = "\n".join(str(entry["content"]) for entry in kept if entry.get("data") == injection) + "\n"
     if type.repeats_the_transcript and me.conversation:
-        earlier = [e for e in kept if e["role"] == "user" and "data" not in e][:-1]
-        heard = {digest(gist(message_of(entry).text)) for entry in earlier}
+        heard = _still_heard(kept, {record.data.get("heard") for record in records if record.owner == me})
         records = [r for r in records if r.owner != me or r.data.get("heard") not in heard]
     room, lines = reader.tokens, dict[str, str]()
     latest = max(records, key=lambda record: record.created, default=None)
@@ -76,3 +76,14 @@ def present(
             room -= tokens_in(line + "\n")
     in_order = records if reader.matching is not None else sorted(records, key=lambda record: record.created)
     return {record.id: lines[record.id] for record in in_order if lines.get(record.id)}
+
+
+def _still_heard(kept: Sequence[Entry], wanted: set[Any]) -> set[Any]:
+    """Those of the `wanted` digests that are of earlier messages in the prompt. Most are of recent ones."""
+    said = (entry for entry in reversed(kept) if entry["role"] == "user" and "data" not in entry)
+    missing = set(wanted)
+    for entry in islice(said, 1, None):
+        if not missing:
+            break
+        missing.discard(digest(gist(message_of(entry).text)))
+    return wanted - missing

@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 
 SUMMARY = "summary"
 _CANDIDATES = 100
+_NO_EXTRACTION = (
+    "The model didn't reply with the JSON asked for, so the run is remembered without extraction. "
+    "Give Extract a model= that can, or use a strategy that asks none, such as TopK()."
+)
 
 
 class Strategy:
@@ -203,7 +207,7 @@ class Extract(Strategy):
         if answer is None:
             return changes
         if (read := _read_extraction(answer)) is None:
-            writer.report("The model's extraction wasn't the JSON asked for, so the run is kept without it.")
+            writer.report(_NO_EXTRACTION)
             return changes
         statements, contradicted = read
         gone = [record.id for number, record in enumerate(known, 1) if statements and number in contradicted]

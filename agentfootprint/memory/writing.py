@@ -10,6 +10,7 @@ from typing import Any
 from footprint import FootprintError, InvalidUsage, Scope
 from footprint.effects import Effect, perform
 from footprint.frozen import freeze
+from footprint.records import Safety
 
 from ..messages import Message
 from ..models.protocol import Provider, Request
@@ -30,7 +31,12 @@ class Changes:
 
 
 class Writer:
-    def __init__(self, scope: Scope, name: str, type: MemoryType, collection: Collection) -> None:
+    def __init__(
+        self, scope: Scope, name: str, type: MemoryType, collection: Collection, known: Sequence[str]
+    ) -> None:
+        """`known` are the `problems` of the write before."""
+        self.problems: list[str] = []
+        self._known = known
         self.type, self.turn = type, Turn.ending_in(scope)
         self.owner, self.run_id = scope.frame.run.journal.owner, scope.run_id
         self.turn_id = digest(self.run_id, scope.frame.path)
@@ -96,16 +102,15 @@ class Writer:
             await perform(self._scope, self._effect("write", "idempotent"), write)
 
     def report(self, problem: Exception | str) -> None:
-        report(self._scope, self._name, "write", problem)
+        self.problems.append(report(self._scope, self._name, "write", problem, self._known))
 
     async def _read(self, read: Callable[[], Awaitable[list[MemoryRecord]]]) -> list[MemoryRecord]:
         async def stored(_: Scope) -> list[str]:
             return [record.dumps() for record in await read()]
 
-        return [
-            *map(MemoryRecord.loads, await perform(self._scope, self._effect("read", "read_only"), stored))
-        ]
+        bodies = await perform(self._scope, self._effect("read", "read_only"), stored)
+        return [MemoryRecord.loads(body) for body in bodies]
 
-    def _effect(self, what: str, safety: Any) -> Effect:
+    def _effect(self, what: str, safety: Safety) -> Effect:
         scrub = self._scope.frame.scrub
         return Effect(f"{self._name}:{what}", "memory", safety, keep=lambda value: scrub(freeze(value)))

@@ -19,7 +19,7 @@ from footprint.identity import NOBODY, Identity, check_id
 from footprint.inbox import Inbox
 from footprint.leases import Leases, new_id
 from footprint.runnable import Runnable
-from footprint.store import Log, LogInfo, Store, StoreLike, open_store
+from footprint.store import Log, LogInfo, Store, StoreLike, open_store, scan
 
 from ..memory import memory_stores_of
 
@@ -49,8 +49,7 @@ async def delete_run(
             if rows := await store.read(conversation):  # the mark makes other processes drop their copy
                 await store.append(conversation, len(rows), [["deleted", run_id, new_id()]])
         await leases.wait_for(log)
-        for memories in memory_stores_of(store):  # first, so that a failure leaves a run to name again
-            await memories.forget(log.owner, run_id)
+        await _forget(store, log)
         await _remove(store, log, leases)
     if scrub:
         await scrub_files(store)
@@ -61,6 +60,20 @@ async def delete_conversation(target: Target, identity: Identity, *, scrub: bool
     if not isinstance(identity, Identity) or identity.conversation is None:
         raise InvalidUsage("delete_conversation() needs an Identity(conversation=...).")
     return await _delete_within(_store_of(target), identity, scrub)
+
+
+async def clear_conversation(store: Store, conversation: Log) -> None:
+    """For `Session.clear`: one agent's part of a conversation, once no run of it is live."""
+    async with Leases(store) as leases:
+        await leases.wait_for(conversation)
+        members = await _members(store, conversation)
+        for each in members:
+            if each.log.kind == "run":
+                await _forget(store, each.log)
+        for thread in await store.find("thread", within=conversation.owner):
+            await leases.wait_for(thread.log)
+            await store.delete(thread.log)
+        await _remove_group(store, conversation, members, leases)
 
 
 async def delete_user(target: Target, identity: Identity, *, scrub: bool = True) -> int:
@@ -93,24 +106,28 @@ async def prune(
         raise InvalidUsage(f"older_than takes an age, such as timedelta(days=30), not {older_than!r:.80}.")
     store, cutoff = _store_of(target), time.time() - older_than.total_seconds()
 
-    def is_due(members: Sequence[LogInfo]) -> bool:
+    def is_due(*members: LogInfo) -> bool:
         return all(
             each.updated <= cutoff and (unfinished or each.status not in _UNFINISHED) for each in members
         )
 
-    async def prune_group(group: tuple[Log, list[LogInfo]]) -> int:
-        head, members = group
+    async def prune_group(head: Log) -> int:
+        if head.kind == "conversation" and not is_due(*await _alone(store, head)):
+            return 0  # it is in use, so don't hold it up or list its runs
         async with Leases(store) as leases:
-            if not await leases.take(head):
+            if not await leases.take(head) or not is_due(*(members := await _members(store, head))):
                 return 0
-            # A new turn or a resumed run always writes to one of these, so they show if it came meanwhile.
-            for log in {head, *[each.log for each in members if each.log.kind == "run"][-1:]}:
-                if not is_due(await store.find(log.kind, within=log.owner, id=log.id)):
-                    return 0
-            return await _remove_group(store, head, members, leases)
+            return await _remove_group(store, head, members, leases) if members else 0
 
-    logs = [each for each in await store.find(within=within) if each.log.kind in ("run", "conversation")]
-    count = sum(await _for_each(prune_group, (group for group in _groups(logs) if is_due(group[1]))))
+    count, heads = 0, set[Log]()
+    for kind in ("run", "conversation"):  # the second finds those whose runs were all deleted
+        async for each in scan(store, kind, within=within):
+            if is_due(each):
+                heads.add(_head_of(each.log))
+            if len(heads) == _AT_ONCE:
+                count += sum(await _for_each(prune_group, heads))
+                heads.clear()
+    count += sum(await _for_each(prune_group, heads))
     if count and scrub:
         await scrub_files(store)
     return count
@@ -146,18 +163,30 @@ async def _delete_within(store: Store, within: Identity, scrub: bool) -> int:
     return count
 
 
+def _head_of(log: Log) -> Log:
+    """The log whose lease any writer of this one holds."""
+    return conversation_log(log.owner, log.runnable) if log.kind == "run" and log.owner.conversation else log
+
+
+async def _alone(store: Store, log: Log) -> list[LogInfo]:
+    return await store.find(log.kind, within=log.owner, id=log.id)
+
+
+async def _members(store: Store, head: Log) -> list[LogInfo]:
+    """A run, or a conversation and its runs, as they stand."""
+    runs = await store.find("run", within=head.owner, runnable=head.runnable) if head.kind != "run" else []
+    return [*await _alone(store, head), *runs]
+
+
 def _groups(found: Sequence[LogInfo]) -> list[tuple[Log, list[LogInfo]]]:
-    """The logs that go together, under the log whose lease any writer of theirs holds."""
+    """The logs that go together, each group under its head."""
     groups: dict[Any, tuple[Log, list[LogInfo]]] = {}
     # An inbox waits for its run, which has yet to read the request to stop.
     inboxes = {replace(each.log, kind="inbox").key for each in found if each.log.kind == "run"}
     for each in found:
-        head = log = each.log
-        if log.key in inboxes:
-            continue
-        if log.kind == "run" and log.owner.conversation:
-            head = conversation_log(log.owner, log.runnable)
-        groups.setdefault(head.key, (head, []))[1].append(each)
+        if each.log.key not in inboxes:
+            head = _head_of(each.log)
+            groups.setdefault(head.key, (head, []))[1].append(each)
     return list(groups.values())
 
 
@@ -166,6 +195,12 @@ async def _cancel(store: Store, found: LogInfo) -> None:
     if found.log.kind == "run" and found.status == "running":
         async with Leases(store) as leases:
             await Inbox(store, found.log, leases).ask_to_cancel(found.length)
+
+
+async def _forget(store: Store, run: Log) -> None:
+    """Before the run is removed, so that a failure leaves a run to name again."""
+    for memories in memory_stores_of(store):
+        await memories.forget(run.owner, run.id)
 
 
 async def _remove_group(store: Store, head: Log, members: Sequence[LogInfo], leases: Leases) -> int:

@@ -435,3 +435,26 @@ async def test_deleting_a_user_reaches_the_memories_of_an_agent_with_no_store(ne
         await agent.run("Hi.", identity=who)
     await care.delete_user(agent, ANN)
     assert [len(await memory.records(who)) for who in (ANN, bob)] == [0, 1]
+
+
+@pytest.mark.parametrize("stored", [False, True])
+async def test_clearing_a_session_forgets_what_its_runs_remembered_and_nothing_else(stored, tmp_path):
+    model, memory, chat = Model(), Memory("episodic"), replace(ANN, conversation="c")
+    builders = [model.agent(memory, name=name) for name in ("ours", "other")]
+    ours, other = [(each.store(tmp_path / "runs.db") if stored else each).build() for each in builders]
+    await tell(ours, "Zanzibar", "Timbuktu", identity=chat)
+    await tell(ours, "walrus", identity=replace(ANN, conversation="elsewhere"))
+    await tell(other, "heron", identity=chat)
+    await ours.session(chat).clear()
+    await tell(ours, "Well?", identity=chat)
+    assert "walrus" in model.sent and "heron" in model.sent
+    assert "Zanzibar" not in model.sent and "Timbuktu" not in model.sent
+
+
+async def test_a_problem_that_repeats_is_warned_of_once_and_recorded_each_time(caplog):
+    answers = ["Noted.", "Noted.", "Noted.", '{"statements": []}', "Noted."]
+    agent, warnings = Model(extract=lambda _: answers.pop(0)).agent(Memory("semantic")).build(), []
+    for is_usable in (False, False, False, True, False):
+        assert bool(errors(await tell(agent, "I like tea."))) != is_usable
+        warnings.append(sum(record.levelname == "WARNING" for record in caplog.records))
+    assert warnings == [1, 1, 1, 1, 2]

@@ -253,3 +253,22 @@ async def test_a_summary_of_a_deleted_run_is_never_sent_again():
     assert "secret" in (await agent.run("two", identity=CHAT)).output
     await care.delete_run(agent, "first", identity=CHAT)
     assert (await agent.run("three", identity=CHAT)).output == "two three"
+
+
+async def test_pruning_reads_pages_and_a_conversation_that_spans_them_goes_whole_or_stays(monkeypatch):
+    class Counting(InMemoryStore):
+        async def find(self, *kind, **filters):
+            found = await super().find(*kind, **filters)
+            sizes.append(len(found))
+            return found
+
+    monkeypatch.setattr("footprint.store._PAGE", 4)
+    store, sizes, old = Counting(), [], Identity("acme", "u7", "old")
+    agent = Agent.create(mock(echo)).store(store).build()
+    for _ in range(3):
+        for who in (CHAT, old, *[WHO] * 5):
+            await agent.run("Hi", identity=who)
+    await store.append(Log("run", "unlisted", Identity("acme", "u7", "lost"), "agent"), 0, ["x"], "done")
+    await store.append(Log("run", "waits", CHAT, "agent"), 0, ["x"], "paused")
+    assert await care.prune(store, NOW) == 19 and max(sizes) <= 5
+    assert [each.log.owner for each in await store.find()] == [CHAT] * 5
