@@ -427,3 +427,10 @@ async def test_no_model_is_called_once_a_summary_has_reached_the_cost_limit(wind
     assert done.output == "Done." and "SUMMARY" in model.text()
     assert len(set(summarizer.summarized)) == len(summarizer.summarized) == done.usage.cost
     assert (await agent.replay(done.trace)).output == "Done."
+
+
+async def test_the_journal_keeps_what_a_summary_replaced():
+    result = await builder(model := Model(10), Summarize(2)).build().run(TASK)
+    assert "SUMMARY" in model.text() and 1 not in model.pages()
+    saved = Trace.from_dict(json.loads(json.dumps(result.checkpoint())))
+    assert [m.text for m in saved.messages if m.role == "tool"] == [page(n) for n in range(1, 11)]
