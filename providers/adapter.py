@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import importlib
-import sys
 import warnings
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
-from contextlib import aclosing
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, TypedDict, TypeVar, Unpack
 
@@ -20,17 +17,10 @@ from footprint.errors import InvalidUsage, MissingExtra
 from footprint.limits import Usage
 from footprint.threads import off_loop
 
-from .failures import error_for, transport_error
-from .reading import Draft
-
 T = TypeVar("T")
 SILENCE_SECONDS = 600.0
 CONNECT_SECONDS = 10.0
-# The SDKs' description of this machine: half of a request's headers, each copied and checked several times.
-_TELEMETRY_HEADERS = [
-    f"X-Stainless-{name}"
-    for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
-]
+_SHORTEST_KEY = 8  # anything shorter is a placeholder, such as "ollama"
 
 
 class Options(TypedDict, total=False):
@@ -73,6 +63,8 @@ class Adapter:
         self.timeout = options.get("timeout", SILENCE_SECONDS)
         self._memo: dict[tuple[Any, int], tuple[Any, Any]] = {}
         self.configure()
+        # A key read from a file ends in a line break. HTTP libraries refuse that, and quote the key.
+        self.api_key = self.api_key and self.api_key.strip()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -87,20 +79,23 @@ class Adapter:
         try:
             reply = await self.send(request)
         except ProviderError as error:
-            said = f"{self.name}: {error}"
-            if isinstance(error, AuthenticationFailed) and self.key_variable not in said:
-                said += f" Check {self.key_variable}."
-            if (
-                self.api_key and len(self.api_key) >= 8
-            ):  # errors are recorded, and some services quote the key
-                said = said.replace(self.api_key, "[key]")
-            error.args = (said,)
+            self._reword(error)
             raise
         if reply.usage.cost is None and reply.usage.total_tokens:
             if "_listing" not in vars(self):  # the first look-up loads the whole price list
                 await off_loop(getattr, self, "_listing")
             reply.usage = replace(reply.usage, cost=self._cost(reply.usage))
         return reply
+
+    def _reword(self, error: ProviderError) -> None:
+        """Name the model, and take out the key: some services quote it, and errors are recorded."""
+        said = f"{self.name}: {error}"
+        if isinstance(error, AuthenticationFailed) and self.key_variable not in said:
+            said += f" Check {self.key_variable}."
+        if self.api_key and len(self.api_key) >= _SHORTEST_KEY and self.api_key in said:
+            said = said.replace(self.api_key, "[key]")
+            error.__cause__ = error.__context__ = None  # the SDK's error quotes it too
+        error.args = (said,)
 
     @cached_property
     def capabilities(self) -> Capabilities:
@@ -169,119 +164,3 @@ class Adapter:
             return importlib.import_module(self.sdk)
         except ImportError as error:
             raise MissingExtra(f"The model {self.name!r}", self.extra) from error
-
-
-@dataclass(slots=True)
-class _Connection:
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    client: Any = None
-    keeper: AsyncGenerator[None, None] | None = None
-
-
-async def _keep(client: Any) -> AsyncGenerator[None, None]:
-    """A loop closes its async generators when it shuts down or they are dropped, and so this client."""
-    try:
-        yield
-    finally:
-        await client.close()
-
-
-class HttpAdapter(Adapter):
-    """An API that takes a JSON body and streams its reply. To change the transport, override `post`."""
-
-    path: ClassVar[str]
-    draft: ClassVar[type[Draft]]
-
-    def body(self, request: Request) -> bytes:
-        raise NotImplementedError
-
-    def headers(self, request: Request) -> dict[str, str]:
-        """Those that the request needs, apart from credentials."""
-        return {"Content-Type": "application/json", **self.options.get("headers", {})}
-
-    def make_client(self, sdk: Any) -> Any:
-        raise NotImplementedError
-
-    async def send(self, request: Request) -> Reply:
-        return await self.exchange(request, self.body(request))
-
-    async def exchange(self, request: Request, body: bytes) -> Reply:
-        draft = self.draft(self.name, request.stream)
-        async with aclosing(self.post(body, self.headers(request))) as chunks:
-            async for chunk in chunks:
-                draft.feed(chunk)
-        return draft.reply()
-
-    async def post(self, body: bytes, headers: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
-        """The response's bytes as they come, or a `ProviderError`.
-
-        The SDKs' typed calls would walk the whole history and build a model for each token. Their `post`
-        does neither, and still supplies the address, the credentials and the connection pool.
-        """
-        client, sdk = await self.client(), self.import_sdk()
-        import httpx2
-
-        options: dict[str, Any] = {"headers": headers, "max_retries": 0}
-        if "client" not in self.options:
-            options["headers"] = {**dict.fromkeys(_TELEMETRY_HEADERS, sdk.omit), **headers}
-        if "timeout" in self.options or "client" not in self.options:
-            options["timeout"] = httpx2.Timeout(self.timeout, connect=CONNECT_SECONDS)
-        try:
-            response = await client.post(
-                self.path, content=body, cast_to=httpx2.Response, options=options, stream=True
-            )
-        except sdk.APIStatusError as error:
-            raise error_for(error.body, error.status_code, error.response.headers) from error
-        except sdk.APIConnectionError as error:
-            raise transport_error(error, answering=False) from error
-        try:
-            if "text/event-stream" not in (kind := response.headers.get("content-type", "text/event-stream")):
-                yield self.unstreamed(kind, await response.aread())
-                return
-            async for chunk in response.aiter_bytes():
-                yield chunk
-        except Exception as error:
-            if isinstance(error, ProviderError):
-                raise
-            raise transport_error(error, answering=True) from error
-        finally:
-            await response.aclose()
-
-    def unstreamed(self, content_type: str, body: bytes) -> bytes:
-        """A response that isn't a stream, such as a gateway's error, as a stream of one event."""
-        if body.lstrip().startswith((b"data:", b"event:")):
-            return body
-        if "json" not in content_type:
-            raise ProviderError(
-                f"the reply is {content_type}, not a model's. Check the base URL: {body[:200]!r}"
-            )
-        return b"data:%s\n\n" % b" ".join(body.splitlines())
-
-    @cached_property
-    def _connections(self) -> dict[asyncio.AbstractEventLoop, _Connection]:
-        return {}
-
-    async def client(self) -> Any:
-        """The user's client, or ours for this event loop: connections can't move between loops."""
-        if "client" in self.options:
-            return self.options["client"]
-        loop = asyncio.get_running_loop()
-        connection = self._connections.get(loop) or self._connections.setdefault(loop, _Connection())
-        if connection.client is None:
-            for closed in [other for other in list(self._connections) if other.is_closed()]:
-                self._connections.pop(closed, None)
-            async with connection.lock:
-                if connection.client is None:
-                    client = await off_loop(lambda: self.make_client(self.import_sdk()))
-                    if sys.platform == "emscripten":
-                        from .browser import over_fetch
-
-                        client = over_fetch(client, self.sdk)
-                    connection.client, connection.keeper = client, _keep(client)
-                    await anext(connection.keeper)
-        return connection.client
-
-    async def aclose(self) -> None:
-        connection = self._connections.pop(asyncio.get_running_loop(), None)
-        if connection and connection.keeper:
-            await connection.keeper.aclose()

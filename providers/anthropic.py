@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from agentfootprint.messages import Image, Message, Part, ToolCall, ToolSpec
 from agentfootprint.models.errors import AuthenticationFailed
+from agentfootprint.models.media import IMAGE_TYPES
 from agentfootprint.models.protocol import HEAD, Request
-from footprint.limits import Usage
+from agentfootprint.models.schema_prompt import asking_for
+from agentfootprint.models.usage import anthropic_usage
 
 from . import claude, schemas
-from .adapter import HttpAdapter
 from .failures import error_for
+from .http_adapter import HttpAdapter
 from .reading import Draft, Slot, parse_arguments
 from .spelling import (
     GO_ON,
@@ -46,7 +48,7 @@ _OPENINGS = {
     "passing": b'{"role":"system","clear_at":"next_user_message","content":[',
 }
 _SYSTEM = ("system", "passing")
-_MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+_MEDIA_TYPES = (*IMAGE_TYPES, "application/pdf")
 
 
 class _Piece(NamedTuple):
@@ -119,12 +121,8 @@ class MessagesDraft(Draft):
             extras["signature"] = extras.get("signature", "") + delta["signature"]
 
     def _count(self, usage: Mapping[str, Any] | None) -> None:
-        counts = self._counts
-        counts.update({name: count for name, count in (usage or {}).items() if count})
-        read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
-        self.usage = Usage(
-            counts.get("input_tokens", 0) + read + written, counts.get("output_tokens", 0), read, written
-        )
+        self._counts.update({name: count for name, count in (usage or {}).items() if count})
+        self.usage = anthropic_usage(self._counts)
 
 
 class Anthropic(HttpAdapter):
@@ -190,7 +188,7 @@ class Anthropic(HttpAdapter):
                 output = {"format": {"type": "json_schema", "schema": schema}}
                 fields["output_config"] = {**fields.get("output_config", {}), **output}
             else:
-                text = schemas.asking_for(text, request.output_schema)
+                text = asking_for(text, request.output_schema)
         system = [encode({"type": "text", "text": text})] if text.strip() else []
         tools = [
             *map(encode, fields.pop("tools", ())),

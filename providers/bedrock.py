@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import json
 import os
 import re
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from agentfootprint.messages import Message, Part, ToolCall, ToolSpec
 from agentfootprint.models.errors import AuthenticationFailed, BadRequest, ProviderError
+from agentfootprint.models.media import IMAGE_TYPES
 from agentfootprint.models.protocol import HEAD, Reply, Request
+from agentfootprint.models.schema_prompt import asking_for
 from footprint.errors import InvalidUsage
 from footprint.limits import Usage
 from footprint.threads import off_loop
@@ -27,6 +31,7 @@ from .spelling import (
     NO_REPLY,
     NO_TOOL,
     arguments_of,
+    encode,
     in_order,
     is_silent,
     json_text,
@@ -39,7 +44,7 @@ from .spelling import (
 
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 _FORMATS = {
-    **{f"image/{kind}": ("image", kind) for kind in ("png", "jpeg", "gif", "webp")},
+    **{media_type: ("image", media_type.removeprefix("image/")) for media_type in IMAGE_TYPES},
     "application/pdf": ("document", "pdf"),
     "application/msword": ("document", "doc"),
     "application/vnd.ms-excel": ("document", "xls"),
@@ -112,9 +117,8 @@ class Bedrock(Adapter):
             if claude.fit_thinking(self, native) or not self.row.sampling:
                 self.leave_out(inference, ("temperature", "topP"), "as it is set up")
                 self.leave_out(native, ["top_k"], "as it is set up")
-            if "auto" not in self._tool_config.get("toolChoice", ["auto"]) and not claude.may_force_tools(
-                self, native
-            ):
+            forced = "auto" not in self._tool_config.get("toolChoice", ["auto"])
+            if forced and not claude.may_force_tools(self, native):
                 self.leave_out(self._tool_config, ["toolChoice"], "when it forces a call")
         long_lived = self.options.get("cache_ttl") == "1h" and self.row.family == "claude"
         self._marker = {"cachePoint": {"type": "default", **({"ttl": "1h"} if long_lived else {})}}
@@ -197,7 +201,7 @@ class Bedrock(Adapter):
                 output = {"textFormat": {"type": "json_schema", "structure": structure}}
                 arguments["outputConfig"] = {**arguments.get("outputConfig", {}), **output}
             else:
-                text = schemas.asking_for(text, request.output_schema)
+                text = asking_for(text, request.output_schema)
         tools = [
             *self._tool_config.get("tools", ()),
             *(self.once(_tool, spec) for spec in request.head_tools),
@@ -207,7 +211,7 @@ class Bedrock(Adapter):
         elif any(message.calls for message in request.messages):
             arguments["toolConfig"] = {"tools": [_tool(NO_TOOL)]}  # such a history is refused without a list
         if text.strip():
-            arguments["system"] = [{"text": text}, *([self._marker] if HEAD in markers else [])]
+            arguments["system"] = [_text(text), *([self._marker] if HEAD in markers else [])]
         elif tools and HEAD in markers and self.row.family == "claude":
             tools.append(self._marker)
         return {**arguments, "messages": self._turns(request, markers)}
@@ -222,39 +226,41 @@ class Bedrock(Adapter):
             turns[-1]["content"] += blocks
 
         for index, message in enumerate(request.messages):
-            if is_silent(message) and not native_of(message, self.name):
+            blocks = message.cached((self.name, index), partial(self._spelled, index))
+            if not blocks:
                 continue
-            if message.role == "assistant":
-                if not turns:
-                    add("user", [{"text": GO_ON}])
-                add("assistant", self._assistant(message))
-            elif message.role == "tool":
-                add("user", [self._result(message, index)])
-            else:
-                if self.row.results_alone and turns and any("toolResult" in b for b in turns[-1]["content"]):
-                    add("assistant", [{"text": NO_REPLY}])
-                blocks = _blocks(message, index)
-                # A document needs text beside it, and most kinds can't be followed by a marker.
-                add("user", [*blocks, {"text": "(attached)"}] if "document" in blocks[-1] else blocks)
+            if message.role == "assistant" and not turns:
+                add("user", [{"text": GO_ON}])
+            elif message.role not in ("assistant", "tool") and self.row.results_alone and _in_results(turns):
+                add("assistant", [{"text": NO_REPLY}])
+            add("assistant" if message.role == "assistant" else "user", blocks)
             if index in markers:
                 turns[-1]["content"].append(self._marker)
         if not turns or turns[-1]["role"] != "user":
             add("user", [{"text": GO_ON}])
         return turns
 
-    def _result(self, message: Message, index: int) -> dict[str, Any]:
-        result = {"toolUseId": legal_id(message.call_id, _ID), "content": _blocks(message, index)}
-        has_status = message.is_error and re.search("claude|nova", self.model)
-        return {"toolResult": {**result, "status": "error"} if has_status else result}
+    def _spelled(self, index: int, message: Message) -> list[dict[str, Any]]:
+        """A message's blocks. Its index goes into the names of its documents."""
+        if message.role == "assistant":
+            is_blank = is_silent(message) and not native_of(message, self.name)
+            return [] if is_blank else self._assistant(message)
+        blocks = [_block(part, message, f"{index}-{place}") for place, part in enumerate(parts_of(message))]
+        if message.role == "tool":
+            result = {"toolUseId": legal_id(message.call_id, _ID), "content": blocks}
+            has_status = message.is_error and re.search("claude|nova", self.model)
+            return [{"toolResult": {**result, "status": "error"} if has_status else result}]
+        # A document needs text beside it, and most kinds can't be followed by a marker.
+        return [*blocks, {"text": "(attached)"}] if "document" in blocks[-1] else blocks
 
     def _assistant(self, message: Message) -> list[dict[str, Any]]:
         blocks: list[dict[str, Any]] = []
         for item, _ in in_order(message, self.name):
             if isinstance(item, str):
-                blocks.append({"text": item})
+                blocks.append(_text(item))
             elif isinstance(item, ToolCall):
                 call = {"toolUseId": legal_id(item.id, _ID), "name": legal_name(item.name)}
-                blocks.append({"toolUse": {**call, "input": arguments_of(item)}})
+                blocks.append({"toolUse": {**call, "input": _sendable(arguments_of(item))}})
             elif "redactedContent" in item:
                 blocks.append(
                     {"reasoningContent": {"redactedContent": base64.b64decode(item["redactedContent"])}}
@@ -264,27 +270,30 @@ class Bedrock(Adapter):
         return blocks if blocks and "reasoningContent" not in blocks[-1] else [*blocks, {"text": NO_REPLY}]
 
 
+def _in_results(turns: list[dict[str, Any]]) -> bool:
+    return bool(turns) and any("toolResult" in block for block in turns[-1]["content"])
+
+
+def _sendable(value: Any) -> Any:
+    """Without the lone surrogates that boto3 would pass on."""
+    return json.loads(encode(value))
+
+
+def _text(text: str) -> dict[str, Any]:
+    return {"text": _sendable(text)}
+
+
 def _tool(spec: ToolSpec) -> dict[str, Any]:
-    schema = {"json": schemas.as_object(spec.parameters)}
-    return {
-        "toolSpec": {
-            "name": spec.name,
-            "description": spec.description.strip() or spec.name,
-            "inputSchema": schema,
-        }
-    }
-
-
-def _blocks(message: Message, index: int) -> list[dict[str, Any]]:
-    return [_block(part, message, f"{index}-{place}") for place, part in enumerate(parts_of(message))]
+    described = {"name": spec.name, "description": spec.description.strip() or spec.name}
+    return {"toolSpec": _sendable({**described, "inputSchema": {"json": schemas.as_object(spec.parameters)}})}
 
 
 def _block(part: Part, message: Message, place: str) -> dict[str, Any]:
     if isinstance(part, str):
-        return {"text": part.encode(errors="replace").decode()}  # without lone surrogates
+        return _text(part)
     if part.media_type not in _FORMATS or (part.url and not part.url.startswith("s3://")):
         cure = "Pass bytes or an s3:// URL, with the media type of an image, a PDF or an Office document."
-        return {"text": unsendable(part, message, cure)}
+        return _text(unsendable(part, message, cure))
     kind, format = _FORMATS[part.media_type]
     block = {
         "format": format,

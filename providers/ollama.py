@@ -6,20 +6,26 @@ import os
 import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
 
 from agentfootprint.messages import Image, Message, ToolCall, ToolSpec
 from agentfootprint.models.errors import ContextOverflow, ModelNotFound, ProviderError
 from agentfootprint.models.protocol import Reply, Request
+from agentfootprint.models.schema_prompt import asking_for
+from footprint.errors import InvalidUsage
 from footprint.limits import Usage
 
 from . import schemas
-from .adapter import CONNECT_SECONDS, HttpAdapter
+from .adapter import CONNECT_SECONDS
 from .failures import error_for, transport_error
+from .http_adapter import HttpAdapter
 from .reading import Draft, Slot
 from .spelling import arguments_of, base64_of, body_of, encode, in_order, json_text, parts_of, unsendable
+
+if TYPE_CHECKING:
+    import httpx
 
 _SMALLEST_WINDOW = 4096
 _ROOM_TO_ANSWER = 1024
@@ -42,7 +48,7 @@ class OllamaDraft(Draft):
             self.say("text", text)
         for call in message.get("tool_calls") or ():
             name, arguments = call["function"]["name"], call["function"].get("arguments")
-            self.slots[len(self.slots)] = Slot("call", [json_text(arguments)], name, call.get("id") or "")
+            self.add(Slot("call", [json_text(arguments)], name, call.get("id") or ""))
         if event.get("done"):
             if thinking := self.slots.get("thinking"):
                 thinking.extras["thinking"] = "".join(thinking.pieces)
@@ -73,13 +79,18 @@ class Ollama(HttpAdapter):
         import httpx
 
         timeout = httpx.Timeout(self.timeout, connect=CONNECT_SECONDS)
-        headers = {"authorization": f"Bearer {self.api_key}"} if self.api_key else {}
-        return sdk.AsyncClient(self.base_url, timeout=timeout, headers=headers)
+        client = sdk.AsyncClient(self.base_url, timeout=timeout)
+        # The SDK reads the environment now, which may hold another agent's key.
+        headers = _http_of(client).headers
+        headers.pop("authorization", None)
+        if self.api_key:
+            headers["authorization"] = f"Bearer {self.api_key}"
+        return client
 
     async def send(self, request: Request) -> Reply:
         """Grow the window until the prompt fits. It never shrinks, since each change reloads the model."""
         if not self._largest_window:
-            await self._look_up_windows()
+            await self._look_up_windows(self.headers(request))
         room = max(self._model_options.get("num_predict", 0), _ROOM_TO_ANSWER)
         wanted = self._estimate(request) + room
         while True:
@@ -97,9 +108,10 @@ class Ollama(HttpAdapter):
                     raise
                 wanted = window + 1
 
-    async def _look_up_windows(self) -> None:
+    async def _look_up_windows(self, headers: Mapping[str, str]) -> None:
+        question = encode({"model": self.model})
         try:
-            async with aclosing(self._stream("/api/show", encode({"model": self.model}), {})) as chunks:
+            async with aclosing(self._stream("/api/show", question, headers)) as chunks:
                 shown = from_json(b"".join([chunk async for chunk in chunks]))
         except (ProviderError, ValueError) as error:
             if getattr(error, "transient", False):
@@ -122,10 +134,8 @@ class Ollama(HttpAdapter):
         fields["options"] = {**self._model_options, "num_ctx": self._window}
         system = request.system
         if request.output_schema:  # the server enforces it, but doesn't show it to the model
-            fields["format"], system = (
-                request.output_schema,
-                schemas.asking_for(system, request.output_schema),
-            )
+            fields["format"] = request.output_schema
+            system = asking_for(system, request.output_schema)
         tools = [
             *map(encode, fields.pop("tools", ())),
             *(self.once(_tool, spec) for spec in request.head_tools),
@@ -167,9 +177,7 @@ class Ollama(HttpAdapter):
     async def _stream(
         self, path: str, body: bytes, headers: Mapping[str, str]
     ) -> AsyncGenerator[bytes, None]:
-        # The SDK's `chat` can't send `truncate`, and strips nested types from tool schemas. It has no
-        # public raw call, so this takes the HTTP client that it set up.
-        http = (await self.client())._client
+        http = _http_of(await self.client())
         import httpx
 
         answering, timeout = False, self.options.get("timeout", httpx.USE_CLIENT_DEFAULT)
@@ -177,15 +185,32 @@ class Ollama(HttpAdapter):
             async with http.stream("POST", path, content=body, headers=headers, timeout=timeout) as response:
                 if response.is_error:
                     await response.aread()
-                    is_json = "json" in response.headers.get("content-type", "")
-                    raise error_for(
-                        response.json() if is_json else response.text, response.status_code, response.headers
-                    )
+                    raise error_for(_parsed(response.text), response.status_code, response.headers)
                 answering = True
                 async for chunk in response.aiter_bytes():
                     yield chunk
         except httpx.HTTPError as error:
             raise transport_error(error, answering=answering) from error
+
+
+def _http_of(client: Any) -> httpx.AsyncClient:
+    """The HTTP client inside the SDK's. It is private, so the extra names the versions known to have it.
+
+    The SDK has no public raw call, and its `chat` can't send `truncate` and strips nested types from schemas.
+    """
+    import httpx
+
+    http = getattr(client, "_client", None)
+    if not isinstance(http, httpx.AsyncClient):
+        raise InvalidUsage("Ollama needs an ollama.AsyncClient, of a version that its extra allows.")
+    return http
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return from_json(text)
+    except ValueError:
+        return text
 
 
 def _tool(spec: ToolSpec) -> bytes:

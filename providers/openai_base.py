@@ -10,7 +10,7 @@ from agentfootprint.models.errors import AuthenticationFailed
 from agentfootprint.models.protocol import Request
 
 from . import schemas
-from .adapter import HttpAdapter
+from .http_adapter import HttpAdapter
 
 OPENAI_URL = "https://api.openai.com/v1"
 _SAMPLING = ("temperature", "top_p", "top_logprobs", "logprobs", "presence_penalty", "frequency_penalty")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentfootprint.messages import Image, Message, Part, ToolCall, ToolSpec
 from agentfootprint.models.errors import BadRequest
 from agentfootprint.models.protocol import HEAD, Reply, Request
+from agentfootprint.models.schema_prompt import asking_for
 from footprint.limits import Usage
 
 from . import schemas
@@ -37,7 +38,16 @@ _STOPS: dict[str, Stop] = {
     "insufficient_system_resource": "length",
     "content_filter": "refusal",
 }
+_USER = b'{"role":"user","content":[%s]}'
 _NO_REPLY = encode({"role": "assistant", "content": NO_REPLY})
+
+
+class _Said(NamedTuple):
+    """What one message adds to the user's turn, encoded."""
+
+    parts: bytes
+    plain: bytes = b""
+    """If it is all text, a whole message with a string for content, which every server takes."""
 
 
 class ChatDraft(Draft):
@@ -88,7 +98,7 @@ class ChatDraft(Draft):
         if slot is None and not name and (latest := self._open.get((index, ""))) and not _is_whole(latest):
             slot = latest  # its id came late, or each fragment has a new one
         if slot is None or (name and _starts_another(slot, name, piece)):
-            slot = self.slots[len(self.slots)] = Slot("call")
+            slot = self.add(Slot("call"))
         self._open[index, call_id] = self._open[index, ""] = self._open[None, ""] = slot
         slot.id, slot.name = slot.id or call_id, slot.name or name
         slot.pieces.append(piece)
@@ -195,43 +205,37 @@ class OpenAIChat(OpenAIAdapter):
     def _messages(self, request: Request) -> list[bytes]:
         system = request.system
         if request.output_schema and self.row.family != "gpt":  # other servers may not show it to the model
-            system = schemas.asking_for(system, request.output_schema)
+            system = asking_for(system, request.output_schema)
         wire = [encode({"role": "system", "content": self._text(system)})] if system.strip() else []
         markers = request.markers if self.marker else ()
         marked = moved_back(markers, lambda at: request.messages[at].role in ("user", "tool"))
         if wire and HEAD in marked:
             wire[0] = self._marked(wire[0])
-        said: list[tuple[bytes, bytes]] = []  # the user's turn so far: each message whole, and its parts
+        said: list[_Said] = []  # the user's turn so far
         key, spell, last = self.name, self._message, ""
-        # Many chat templates insist that turns alternate. OpenAI doesn't, and caches message by message.
-        merges = self.row.family != "gpt"
-
-        def end_turn() -> None:
-            if last == "tool" and self.row.results_alone:
-                wire.append(_NO_REPLY)
-            if self.marker or (merges and len(said) > 1):
-                wire.append(b'{"role":"user","content":[%s]}' % b",".join(parts for _, parts in said))
-            else:
-                wire.extend(whole for whole, _ in said)
-            said.clear()
-
         for position, message in enumerate(request.messages):
             whole, as_user = message.cached(key, spell)
             if position in marked:
                 if as_user and not whole:
-                    as_user = as_user[0], as_user[1][:-1] + self.marker
+                    as_user = _Said(as_user.parts[:-1] + self.marker)
                 else:
                     whole = self._marked(whole)
             if whole:
                 if said and message.role != "tool":
-                    end_turn()
+                    wire += self._user_turn(said, after=last)
+                    said = []
                 wire.append(whole)
                 last = message.role
             if as_user:
                 said.append(as_user)
-        if said:
-            end_turn()
-        return wire
+        return wire + self._user_turn(said, after=last) if said else wire
+
+    def _user_turn(self, said: Sequence[_Said], *, after: str) -> list[bytes]:
+        gap = [_NO_REPLY] if after == "tool" and self.row.results_alone else []
+        # Many chat templates insist that turns alternate. OpenAI doesn't, and caches message by message.
+        if self.marker or (self.row.family != "gpt" and len(said) > 1):
+            return [*gap, _USER % b",".join(each.parts for each in said)]
+        return [*gap, *(each.plain or _USER % each.parts for each in said)]
 
     def _text(self, text: str) -> Any:
         return [{"type": "text", "text": text}] if self.marker else text
@@ -239,28 +243,20 @@ class OpenAIChat(OpenAIAdapter):
     def _marked(self, message: bytes) -> bytes:
         return message.removesuffix(b"}]}") + self.marker + b"]}"
 
-    def _message(self, message: Message) -> tuple[bytes, tuple[bytes, bytes] | None]:
+    def _message(self, message: Message) -> tuple[bytes, _Said | None]:
         """The message unless it is a user's, and what it adds to a user turn: only those may hold media."""
         if message.role == "assistant":
             return b"" if is_silent(message) else encode(self._assistant(message)), None
         parts = parts_of(message)
         if message.role == "user":
-            return b"", self._user(parts, message)
+            return b"", _said(parts, message)
         text = "\n".join(part for part in parts if isinstance(part, str)) or "(See the next message.)"
         if message.role != "tool":
             return encode({"role": "system", "content": text}), None
-        call_id, media = (
-            legal_id(message.call_id, *self.id_shape),
-            [p for p in parts if not isinstance(p, str)],
-        )
-        shown = self._user([f"From the result of call {call_id}:", *media], message) if media else None
+        call_id = legal_id(message.call_id, *self.id_shape)
+        media = [part for part in parts if not isinstance(part, str)]
+        shown = _said([f"From the result of call {call_id}:", *media], message) if media else None
         return encode({"role": "tool", "tool_call_id": call_id, "content": self._text(text)}), shown
-
-    def _user(self, parts: Sequence[Part], message: Message) -> tuple[bytes, bytes]:
-        spelled = [_part(part, message) for part in parts]
-        is_text = all(part["type"] == "text" for part in spelled)
-        content = "\n".join(part["text"] for part in spelled) if is_text else spelled
-        return encode({"role": "user", "content": content}), encode_all(spelled)
 
     def _assistant(self, message: Message) -> dict[str, Any]:
         spelled: dict[str, Any] = {"role": "assistant", "content": None}
@@ -274,6 +270,14 @@ class OpenAIChat(OpenAIAdapter):
             else:
                 spelled.update(item)
         return spelled
+
+
+def _said(parts: Sequence[Part], message: Message) -> _Said:
+    spelled = [_part(part, message) for part in parts]
+    if any(part["type"] != "text" for part in spelled):
+        return _Said(encode_all(spelled))
+    text = "\n".join(part["text"] for part in spelled)
+    return _Said(encode_all(spelled), encode({"role": "user", "content": text}))
 
 
 def _part(part: Part, message: Message) -> dict[str, Any]:

@@ -69,7 +69,7 @@ class ResponsesDraft(Draft):
             slot = Slot("block", extras={name: value for name, value in item.items() if value is not None})
         if not any(earlier.kind == "block" for earlier in self.slots.values()) and slot.kind != "block":
             extras.pop("id", None)  # an id only ties an item to the reasoning before it
-        self.slots[len(self.slots)] = slot
+        self.add(slot)
 
     def _finish(self, response: Mapping[str, Any], completed: bool) -> None:
         if not self.slots.keys() - {"streamed"}:

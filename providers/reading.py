@@ -101,6 +101,11 @@ class Draft:
         except _UNREADABLE as error:
             raise _unreadable(event) from error
 
+    def add(self, slot: Slot) -> Slot:
+        """Append a slot that no later event names by a key."""
+        self.slots[object()] = slot
+        return slot
+
     def say(self, key: Any, text: str) -> None:
         if type(text) is not str:
             raise TypeError("text was expected")

@@ -103,10 +103,3 @@ def strict(schema: Schema, *, recursion: bool, max_unions: int | None = None) ->
     except _NotStrict:
         return None
     return closed if max_unions is None or unions <= max_unions else None
-
-
-def asking_for(system: str, schema: Schema) -> str:
-    """The system prompt, for a schema that the API can't enforce or doesn't show."""
-    return (
-        f"{system}\n\nGive your final answer as JSON alone, matching this schema: {json_text(schema)}".strip()
-    )

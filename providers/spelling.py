@@ -9,8 +9,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from agentfootprint.messages import File, Media, Message, Part, ToolCall, ToolSpec
+from agentfootprint.messages import Media, Message, Part, ToolCall, ToolSpec
 from agentfootprint.models.errors import BadRequest
+from agentfootprint.models.media import as_text
 from agentfootprint.models.protocol import HEAD
 
 # What stands in where an API refuses a blank message, two turns side by side, or an empty tool list.
@@ -61,19 +62,13 @@ def arguments_of(call: ToolCall) -> Mapping[str, Any]:
 
 def parts_of(message: Message) -> list[Part]:
     """Never none, never blank text, and a text file as its text, which every API can read."""
-    parts = [_as_text(part) if isinstance(part, File) else part for part in message.parts]
+    parts = map(as_text, message.parts)
     return [part for part in parts if not isinstance(part, str) or part.strip()] or [NO_CONTENT]
 
 
 def is_silent(message: Message) -> bool:
     """An assistant's turn with nothing in it is left out: small models would imitate a placeholder."""
     return message.role == "assistant" and not (message.calls or message.text.strip())
-
-
-def _as_text(file: File) -> Part:
-    if file.data is None or not re.match(r"text/|application/(.*\+)?(json|xml|yaml)$", file.media_type or ""):
-        return file
-    return f"File {json_text(file.name or 'untitled')}:\n{file.data.decode('utf-8-sig', errors='replace')}"
 
 
 def unsendable(media: Media, message: Message, cure: str) -> str:

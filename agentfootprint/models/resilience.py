@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -17,7 +16,8 @@ from footprint.failures import describe
 from .errors import ProviderError, Unavailable
 from .protocol import Price, Provider, Reply, Request
 from .router import each_route, single
-from .wrapper import Wrapper, capabilities_of, close_all, name_of, priced, require_at_least
+from .schema_prompt import asking_for
+from .wrapper import Wrapper, acts, capabilities_of, close_all, name_of, priced, require_at_least
 
 When: TypeAlias = Callable[[Exception], bool]
 
@@ -127,7 +127,7 @@ class Fallback(Wrapper):
         for provider in chain[:-1]:
             _refuse_if_it_acts(provider)
         self.chain, self._when = chain, when
-        self.acts = getattr(chain[-1], "acts", False)
+        self.acts = acts(chain[-1])
         self.retries = any(getattr(provider, "retries", False) for provider in chain)
 
     @property
@@ -142,7 +142,8 @@ class Fallback(Wrapper):
             try:
                 reply = await (_stand_in(provider, request) if errors else provider.complete(request))
             except Exception as error:
-                if not self._when(error):
+                # If a model acts, its own error must surface: that is what puts the call in doubt.
+                if acts(provider) or not self._when(error):
                     raise
                 errors.append(error)
                 if following is not None:
@@ -170,27 +171,27 @@ async def _stand_in(provider: Provider, request: Request) -> Reply:
     can = capabilities_of(provider)
     request = request.rewritten(can)
     if request.output_schema and not (can.output_schema and (can.schema_with_tools or not request.tools)):
-        asked = f"Give your final answer as JSON alone, in this schema: {json.dumps(request.output_schema)}"
-        request = replace(request, system=f"{request.system}\n\n{asked}".lstrip(), output_schema=None)
-    reply = await provider.complete(request)
+        system = asking_for(request.system, request.output_schema)
+        request = replace(request, system=system, output_schema=None)
+    reply = priced(await provider.complete(request), provider)
     # Reasoning that is bound to this one-off layout would be refused in any later request.
     native = None if can.bound_reasoning else reply.native
     return replace(reply, model=reply.model or name_of(provider), native=native)
 
 
 def _refuse_if_it_acts(provider: Provider) -> None:
-    if getattr(provider, "acts", False):
+    if acts(provider):
         raise InvalidUsage(
             f"{name_of(provider)} changes the world as it works, so a retry or fallback after it could act "
             "twice. Use it alone, or as the last fallback."
         )
 
 
-def retrying(provider: Provider) -> Provider:
-    """`provider` with the default retries, unless it has its own or a second try could act twice."""
-    if getattr(provider, "retries", False) or getattr(provider, "acts", False):
+def retrying(provider: Provider, attempts: int = ATTEMPTS, delay: float = DELAY) -> Provider:
+    """`provider` with retries, unless it has its own or a second try could act twice."""
+    if getattr(provider, "retries", False) or acts(provider):
         return provider
-    return Retrying(provider, ATTEMPTS, DELAY, MAX_DELAY, is_transient)
+    return Retrying(provider, attempts, delay, MAX_DELAY, is_transient)
 
 
 def with_retry(
@@ -245,9 +246,7 @@ def resilient(
     require_at_least(0, delay=delay, cooldown=cooldown)
 
     def guarded(provider: Provider) -> Provider:
-        if not getattr(provider, "retries", False) and not getattr(provider, "acts", False):
-            provider = with_retry(provider, attempts=attempts, delay=delay)
-        return Breaker(provider, failures, cooldown)
+        return Breaker(retrying(provider, attempts, delay), failures, cooldown)
 
     others = [guarded(single(fallback)) for fallback in fallbacks]
     return each_route(model, lambda first: Fallback([guarded(first), *others], is_model_failure))

@@ -79,7 +79,7 @@ _GPT_56 = _GPT_54.but(
 )
 
 ROWS: list[tuple[str, ModelRow]] = [
-    (r"claude-((opus)-5-[56]|sonnet-5-6|(fable|mythos)-5-[12])", _CLAUDE_55),
+    (r"claude-(opus-5-[56]|sonnet-5-6|(fable|mythos)-5-[12])", _CLAUDE_55),
     (r"claude-sonnet-5-5", _CLAUDE_55.but(reasoning="default")),
     (r"claude-haiku-5-5", _CLAUDE_55.but(reasoning="default", forced_tools=True)),
     (r"claude-(fable|mythos)-5", _CLAUDE_5.but(reasoning="always")),
@@ -116,10 +116,10 @@ _NATIVE_FAMILY = {"messages": "claude", "responses": "gpt", "chat": "gpt"}
 
 def row_for(api: Api, model: str) -> ModelRow:
     """The model's row, less what `api` can't express."""
-    name = _plain_name(model)
-    row = next((row for pattern, row in ROWS if re.fullmatch(pattern, name)), SAFE)
     if api == "ollama":
         return SAFE.but(output_schema=True)
+    name = _plain_name(model)
+    row = next((row for pattern, row in ROWS if re.fullmatch(pattern, name)), SAFE)
     if row.family != _NATIVE_FAMILY.get(api):
         row = row.but(system_messages=False, clear_at=False, allowed_tools=False, **_FIXED_TOOLS)
         return row if api == "converse" and row.family != "gpt" else row.but(breakpoints=0)

@@ -14,10 +14,11 @@ from footprint.limits import Usage
 
 from ..messages import Content, Message, Part, ToolSpec
 from .errors import ProviderError
+from .media import as_text
 from .protocol import Provider, Reply, Request, Stream
 from .router import each_route
 from .text_calls import CLOSE, OPEN, read, spelled
-from .wrapper import Wrapper, capabilities_of, require_at_least
+from .wrapper import Wrapper, capabilities_of, priced, require_at_least
 
 _FORM = f'{OPEN}{{"name": "<tool name>", "arguments": {{<its arguments>}}}}{CLOSE}'
 _GUIDE = f"""\
@@ -71,11 +72,12 @@ class TextTools(Wrapper):
         spent, asked, attempt = Usage(cost=0.0), False, 1
         while True:
             prose = _Prose(request.stream)
-            reply = await self.inner.complete(replace(plain, stream=prose) if names else plain)
+            sent = replace(plain, stream=prose) if names else plain
+            reply = priced(await self.inner.complete(sent), self.inner)
             spent += reply.usage
             # Reasoning belongs to the exchange that produced it, and corrections stay out of the history.
             reply = replace(reply, usage=spent, native=reply.native if attempt == 1 else None)
-            if reply.calls or reply.stop == "refusal" or (not names and reply.text.strip()):
+            if reply.calls or reply.stop in ("refusal", "blocked") or (not names and reply.text.strip()):
                 return reply
             reading = read(reply.text, names, cut_off=reply.stop == "length")
             is_last = attempt >= self._attempts
@@ -101,7 +103,7 @@ class TextTools(Wrapper):
 
 def _without_tools(request: Request) -> Request:
     system = "\n\n".join(filter(None, [request.system, _guide(request.tools)]))
-    messages = _alternating([message.cached(_as_text, _as_text) for message in request.messages])
+    messages = _alternating([message.cached(_plain, _plain) for message in request.messages])
     return replace(request, system=system, messages=messages, tools=(), declared=None, deferred=())
 
 
@@ -110,7 +112,7 @@ def _guide(tools: Sequence[ToolSpec]) -> str:
     return _GUIDE % "\n".join(json.dumps(line, ensure_ascii=False) for line in lines) if tools else ""
 
 
-def _as_text(message: Message) -> Message:
+def _plain(message: Message) -> Message:
     if message.calls:
         lines = filter(None, [message.text, *map(spelled, message.calls)])
         return Message("assistant", "\n".join(lines))
@@ -118,7 +120,7 @@ def _as_text(message: Message) -> Message:
         return message
     name = json.dumps(message.name).replace("<", "&lt;")
     failed = ' error="true"' if message.is_error else ""
-    parts = [_OUR_TAGS.sub("&lt;", part) if isinstance(part, str) else part for part in message.parts]
+    parts = [_OUR_TAGS.sub("&lt;", p) if isinstance(p, str) else p for p in map(as_text, message.parts)]
     return Message("user", _joined([f"<tool_result name={name}{failed}>", *parts, "</tool_result>"]))
 
 

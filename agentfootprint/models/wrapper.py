@@ -18,7 +18,7 @@ class Wrapper:
     def __init__(self, inner: Provider) -> None:
         self.inner = inner
         self.name = name_of(inner)
-        self.acts = getattr(inner, "acts", False)
+        self.acts = acts(inner)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "inner"), name)
@@ -29,6 +29,10 @@ class Wrapper:
 
 def name_of(provider: Provider) -> str:
     return getattr(provider, "name", type(provider).__name__)
+
+
+def acts(provider: Provider) -> bool:
+    return getattr(provider, "acts", False)
 
 
 def capabilities_of(provider: Provider) -> Capabilities:

@@ -35,12 +35,9 @@ class AcpRuntime(Runtime):
         ):
             command, variables = self.launch(Path(scratch))
             cwd, env = self.directory(), {**os.environ, **variables}
+            spawned = spawn_stdio_transport(*command, env=env, cwd=cwd, stderr=log.fileno())
             async with (
-                spawn_stdio_transport(*command, env=env, cwd=cwd, stderr=log.fileno()) as (
-                    reader,
-                    writer,
-                    process,
-                ),
+                spawned as (reader, writer, process),
                 Connection(client.handle, writer, reader) as connection,
             ):
                 try:
@@ -75,9 +72,8 @@ class _Client:
             await send("session/resume" if can_resume else "session/load", {"sessionId": session, **place})
         await self.turn.begin(session)
         self.is_live = True
-        label = (
-            "Message: " if self.turn.prompt.lstrip().startswith("/") else ""
-        )  # or it would run as a command
+        # A prompt that starts with a slash would run as a command.
+        label = "Message: " if self.turn.prompt.lstrip().startswith("/") else ""
         prompt = [{"type": "text", "text": label + self.turn.prompt}]
         result = await send("session/prompt", {"sessionId": session, "prompt": prompt})
         self._flush()

@@ -17,13 +17,22 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from footprint.limits import Usage
-
+from ..models.usage import anthropic_usage
 from .runtime import Runtime
 from .turn import Permission, Turn, TurnFailed
 
 if TYPE_CHECKING:
     from claude_agent_sdk import ResultMessage
+
+_AS_GIVEN = {
+    "model",
+    "permission_mode",
+    "tools",
+    "allowed_tools",
+    "disallowed_tools",
+    "max_turns",
+    "effort",
+}
 
 
 class Claude(Runtime):
@@ -80,24 +89,15 @@ class Claude(Runtime):
                 raise ConnectionError("\n".join([str(error), *stderr])) from None
         if not isinstance(result, sdk.ResultMessage):
             raise ConnectionError("\n".join(["Claude Code ended without a result.", *stderr]))
-        turn.usage += _usage(result.usage or {})
+        turn.usage += anthropic_usage(result.usage or {})
         if result.is_error and not stopped:
             raise TurnFailed(result.result or "; ".join(result.errors or [result.subtype]))
         return result
 
     def _options(self) -> dict[str, Any]:
-        same = {
-            "model",
-            "permission_mode",
-            "tools",
-            "allowed_tools",
-            "disallowed_tools",
-            "max_turns",
-            "effort",
-        }
         appended = {"append": self.instructions} if self.instructions else {}
         return {
-            **self.model_dump(include=same),
+            **self.model_dump(include=_AS_GIVEN),
             "system_prompt": {"type": "preset", "preset": "claude_code", **appended},
             "verbatim_prompts": True,  # or an `@path` or `/command` in someone's text would be obeyed
             "max_buffer_size": 64 * 2**20,
@@ -126,13 +126,3 @@ async def _stopped_if_cancelled(launcher: Path) -> AsyncIterator[None]:
         with suppress(ProcessLookupError):
             os.kill(int(launcher.with_suffix(".pid").read_text()), signal.SIGTERM)
         raise
-
-
-def _usage(counts: dict[str, Any]) -> Usage:
-    read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
-    return Usage(
-        input_tokens=counts.get("input_tokens", 0) + read + written,
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-        output_tokens=counts.get("output_tokens", 0),
-    )

@@ -11,15 +11,19 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from footprint.errors import InvalidUsage, OutcomeUnknown
 
 from ..messages import Message, ToolCall
+from ..models.errors import ProviderError, Unavailable
 from ..models.protocol import Capabilities, Reply, Request
 from .claude import Claude
 from .secrets import Mask
 from .turn import Permission, RuntimeRecord, Turn, TurnFailed
+
+if TYPE_CHECKING:
+    from claude_agent_sdk import ResultMessage
 
 SERVER = "app"
 PREFIX = f"mcp__{SERVER}__"
@@ -32,11 +36,8 @@ class ClaudeModel:
     def __init__(
         self, runtime: Claude, thread: str, mask: Mask, permit: Callable[[Permission], Awaitable[bool]]
     ) -> None:
-        in_plain_view = {
-            "ENABLE_TOOL_SEARCH": "false",
-            **runtime.env,
-        }  # or our tools would hide behind a search
-        self._runtime = runtime.model_copy(update={"env": in_plain_view})
+        env = {"ENABLE_TOOL_SEARCH": "false", **runtime.env}  # or our tools would hide behind a search
+        self._runtime = runtime.model_copy(update={"env": env})
         self._thread, self._mask, self._permit = thread, mask, permit
         self.name = f"claude-code/{runtime.model or 'default'}"
         self.acts = runtime.tools != [] or bool(runtime.config.get("mcp_servers"))
@@ -57,29 +58,33 @@ class ClaudeModel:
         prompt = "" if waiting else _spelled(news) or "Go on."
         turn = Turn(prompt=prompt, session=session, begin=_ignore, emit=emit, permit=self._permit)
         options = self._options(request, waiting, _spelled(news[1:]) if waiting else "")
-        try:
-            async with asyncio.timeout(self._runtime.timeout):
-                result = await self._runtime.converse(
-                    turn, interrupt=False, fork_session=bool(session), **options
-                )
-        except (TurnFailed, ConnectionError) as error:
-            failure = self._mask(str(error))
-            kind = TurnFailed if isinstance(error, TurnFailed) or not self.acts else OutcomeUnknown
+        result = await self._converse(turn, options)
+        calls = []
+        if call := result.deferred_tool_use:
+            calls = [ToolCall(call.name.removeprefix(PREFIX), self._mask(call.input), call.id)]
+            text = "\n".join(said)
+        elif result.structured_output is not None:
+            text = json.dumps(self._mask(result.structured_output), ensure_ascii=False)
         else:
-            calls = []
-            if call := result.deferred_tool_use:
-                calls, text = (
-                    [ToolCall(call.name.removeprefix(PREFIX), self._mask(call.input), call.id)],
-                    "\n".join(said),
-                )
-            elif result.structured_output is not None:
-                text = json.dumps(self._mask(result.structured_output), ensure_ascii=False)
-            else:
-                text = self._mask(result.result or "")
-            request.stream.token(text)
-            native = {"provider": self.name, "session": result.session_id, "head": head}
-            return Reply(text, calls, turn.usage, native=native)
-        raise kind(failure)
+            text = self._mask(result.result or "")
+        request.stream.token(text)
+        native = {"provider": self.name, "session": result.session_id, "head": head}
+        return Reply(text, calls, turn.usage, native=native)
+
+    async def _converse(self, turn: Turn, options: dict[str, Any]) -> ResultMessage:
+        """It fails as any model does, so that retries and fallbacks apply, unless it may have acted."""
+        runtime, fork = self._runtime, bool(turn.session)
+        kind: type[Exception]
+        try:
+            async with asyncio.timeout(runtime.timeout):
+                return await runtime.converse(turn, interrupt=False, fork_session=fork, **options)
+        except TurnFailed as error:
+            kind, reason = ProviderError, str(error)
+        except (ConnectionError, TimeoutError) as error:
+            kind = OutcomeUnknown if self.acts else Unavailable
+            reason = str(error) or f"it took more than {runtime.timeout} s."
+        # Raised outside the handler, so that no chain leads back to an error with a secret in it.
+        raise kind(f"{self.name}: {self._mask(reason)}")
 
     def _place(self, messages: Sequence[Message], head: str) -> tuple[str | None, Sequence[Message]]:
         """The session that holds the conversation so far, if there is one, and the messages that it lacks."""
@@ -125,11 +130,10 @@ class ClaudeModel:
         hooks = config.get("hooks", {})
         ours = sdk.HookMatcher(f"{PREFIX}.*", [defer])
         system = "\n\n".join(filter(None, [self._runtime.instructions, request.system]))
+        preset = {"type": "preset", "preset": "claude_code", "append": system}
         schema = request.output_schema
         return {
-            "system_prompt": {"type": "preset", "preset": "claude_code", "append": system}
-            if self.acts
-            else system,
+            "system_prompt": preset if self.acts else system,
             "mcp_servers": {
                 **config.get("mcp_servers", {}),
                 SERVER: sdk.create_sdk_mcp_server(SERVER, tools=tools),

@@ -40,7 +40,5 @@ class OpenCode(AcpRuntime):
             (scratch / "instructions.md").write_text(self.instructions, "utf-8")
             config["instructions"] = [str(scratch / "instructions.md")]
         environment = self.environment(OPENCODE_CONFIG_CONTENT=json.dumps(merged(config, self.config)))
-        return [
-            *self.command("opencode", environment, install="npm install -g opencode-ai"),
-            "acp",
-        ], environment
+        command = self.command("opencode", environment, install="npm install -g opencode-ai")
+        return [*command, "acp"], environment

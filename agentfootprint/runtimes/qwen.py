@@ -21,8 +21,5 @@ class QwenCode(AcpRuntime):
             "auth-type": "openai" if self.api_key else None,
         }
         command = self.command("qwen", environment, install="npm install -g @qwen-code/qwen-code")
-        return [
-            *command,
-            "--acp",
-            *(f"--{name}={value}" for name, value in flags.items() if value),
-        ], environment
+        given = [f"--{name}={value}" for name, value in flags.items() if value]
+        return [*command, "--acp", *given], environment

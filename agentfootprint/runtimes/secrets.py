@@ -38,9 +38,11 @@ class Mask:
         plain = {secret.strip() for secret in secrets_in(options) if len(secret.strip()) >= MIN_LENGTH}
         spellings = plain | {json.dumps(secret)[1:-1] for secret in plain}
         longest_first = sorted(spellings, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._pattern = re.compile("|".join(map(re.escape, longest_first))) if spellings else None
 
     def __call__(self, value: T) -> T:
+        if self._pattern is None:
+            return value
         masked: Any = value
         if isinstance(value, str):
             masked = self._pattern.sub(MASK, value)

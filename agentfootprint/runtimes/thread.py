@@ -120,10 +120,8 @@ class Thread(Runnable[str]):
                 raise TurnFailed(f"{self.name} still asks for permission after {MAX_REFUSALS} refusals.")
             if verdict == "approve":
                 action = Permission(tool, args if value is None else thaw(value))
-                prompt, granted = (
-                    _approved(action),
-                    [action, *(Permission(*had) for had in request["unspent"])],
-                )
+                prompt = _approved(action)
+                granted = [action, *(Permission(*had) for had in request["unspent"])]
             else:
                 prompt, granted = _denied(tool, value), []
 

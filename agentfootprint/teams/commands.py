@@ -77,7 +77,7 @@ def command(pipeline: Pipeline, *, kinds: Iterable[Kind] = ()) -> Callable[..., 
             tell(f"Error: {error}")
             raise typer.Exit(Exit.PAUSED if isinstance(error, NotDone) else Exit.after(error)) from None
         if answer is not None:
-            say(answer if isinstance(answer, str) else to_json(answer, indent=2).decode())
+            say(answer if isinstance(answer, str) else to_json(answer, indent=2, fallback=str).decode())
 
     function.__name__, function.__doc__ = pipeline.__name__, (doc.description or "").strip()
     function.__signature__ = inspect.Signature([*parameters, *SHARED])  # type: ignore[attr-defined]

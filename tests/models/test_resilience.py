@@ -5,11 +5,20 @@ import time
 import pytest
 from pydantic import BaseModel
 
-from agentfootprint import Agent, RunFailed, mock, resilient, tool_call, with_fallback, with_retry
+from agentfootprint import (
+    Agent,
+    RunFailed,
+    mock,
+    resilient,
+    tool_call,
+    with_fallback,
+    with_retry,
+    with_text_tools,
+)
 from agentfootprint.models.errors import BadRequest, RateLimited, Unavailable
 from agentfootprint.models.protocol import Price, Reply
 from agentfootprint.models.resilience import CircuitOpen
-from footprint.errors import InvalidUsage
+from footprint.errors import InvalidUsage, OutcomeUnknown
 from footprint.limits import Usage
 from tests.support import standins
 from tests.support.standins import Anthropic, Broken, Call, Converse, HttpError, Responses, StreamError
@@ -152,6 +161,21 @@ async def test_a_provider_that_acts_is_never_tried_twice():
     for wrap in (with_retry, lambda model: with_fallback(model, mock("x"))):
         with pytest.raises(InvalidUsage, match="act twice"):
             wrap(coder)
+
+
+@pytest.mark.parametrize("cut_off", [TimeoutError(), OutcomeUnknown("It died.")])
+async def test_a_last_fallback_that_may_have_acted_is_in_doubt(cut_off):
+    chain = with_fallback(Flaky(Unavailable("Busy.")), Flaky(cut_off, acts=True), when=lambda _: True)
+    assert (await Agent.create(chain).build().run("Hi")).pauses[0].kind == "in_doubt"
+
+
+async def test_a_provider_that_returns_bare_text_works_inside_any_wrapper():
+    class Terse:
+        async def complete(self, request):
+            return "Hello."
+
+    for model in (Terse(), with_fallback(Flaky(BadRequest("No.")), Terse()), with_text_tools(Terse())):
+        assert (await Agent.create(model).build().run("Hi")).output == "Hello."
 
 
 async def test_a_fallback_gets_legal_and_stable_call_ids_and_no_foreign_reasoning(serve):

@@ -4,6 +4,8 @@ import asyncio
 import json
 import random
 
+import httpx
+import ollama
 import pytest
 from agentfootprint.providers import Ollama
 from provider_cases import APIS, LOOKUP, every_api, served, talking
@@ -65,6 +67,19 @@ async def test_streamed_calls_stay_separate(fragments):
     with talking("openai-chat", [Raw([*fragments, chunk("tool_calls")])]) as (_, trial):
         reply = await trial.ask("Go.")
     assert [(call.name, call.args) for call in reply.calls] == [("f", {"id": 1}), ("f", {"id": 2})]
+
+
+async def test_a_call_that_ends_while_text_is_still_streaming_is_kept():
+    call = {"type": "function_call", "call_id": "a", "name": "lookup", "arguments": ONE}
+    message = {"type": "message", "content": [{"type": "output_text", "text": "One moment."}]}
+    events = [
+        {"type": "response.output_text.delta", "delta": "One moment."},
+        *({"type": "response.output_item.done", "item": item} for item in (call, message)),
+        {"type": "response.completed", "response": {}},
+    ]
+    with talking("openai", [Raw(events)]) as (_, trial):
+        reply = await trial.ask("Go.")
+    assert (reply.text, [call.args for call in reply.calls]) == ("One moment.", [{"id": 1}])
 
 
 @every_api
@@ -223,6 +238,30 @@ async def test_ollama_gets_a_window_that_fits_and_never_a_smaller_one():
         await Trial(trial.provider).ask("Short.")
     assert [request.body["options"]["num_ctx"] for request in service.requests] == [4096, 16384, 16384]
     assert not any(request.dropped for request in service.requests)
+
+
+def behind(gateway, **options):
+    """A provider whose requests a function answers."""
+    client = ollama.AsyncClient("http://127.0.0.1", transport=httpx.MockTransport(gateway))
+    return Trial(Ollama("qwen3", client=client, **options))
+
+
+async def test_ollama_asks_for_the_models_window_with_the_users_headers():
+    def gateway(request):
+        if request.headers.get("x-pass") != "yes":
+            return httpx.Response(401)
+        if request.url.path == "/api/show":
+            return httpx.Response(200, json={"parameters": "num_ctx 9000"})
+        window = json.loads(request.content)["options"]["num_ctx"]
+        return httpx.Response(200, json={"message": {"content": str(window)}, "done": True})
+
+    assert (await behind(gateway, headers={"X-Pass": "yes"}).ask("Go.")).text == "9000"
+
+
+async def test_an_ollama_error_that_only_claims_to_be_json_is_still_typed():
+    trial = behind(lambda _: httpx.Response(502, text="Bad gateway", headers={"content-type": "text/json"}))
+    with pytest.raises(errors.Unavailable, match="Bad gateway"):
+        await trial.ask("Go.")
 
 
 async def test_real_ollama_refuses_a_prompt_that_it_would_have_cut(ollama_server):

@@ -5,6 +5,7 @@ import itertools
 import random
 import subprocess
 import sys
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -80,7 +81,31 @@ async def test_a_key_that_the_service_quotes_is_kept_out_of_the_error():
     script = [HttpError(401, "Bad key test-key.")]
     with talking("openai", script) as (_, trial), pytest.raises(AuthenticationFailed) as caught:
         await trial.ask("Hi.")
-    assert "test-key" not in str(caught.value) and "OPENAI_API_KEY" in str(caught.value)
+    assert "OPENAI_API_KEY" in str(caught.value)
+    assert "test-key" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("api", ["anthropic", "openai", "openai-chat", "ollama"])
+async def test_a_key_read_from_a_file_is_sent_without_its_line_break(api):
+    with talking(api, ["Hello."], api_key="test-key\r\n") as (service, trial):
+        await trial.ask("Hi.")
+    assert {"test-key", "Bearer test-key"} & set(service.requests[0].headers.values())
+
+
+async def test_ollama_never_sends_a_key_that_was_set_for_a_later_agent(monkeypatch):
+    with talking("ollama", ["Hello."]) as (service, trial):
+        monkeypatch.setenv("OLLAMA_API_KEY", "foreign-secret")
+        await trial.ask("Hi.")
+    assert "foreign-secret" not in str(service.requests[0].headers)
+
+
+async def test_ollama_refuses_a_client_that_is_not_its_sdks_async_one():
+    import ollama
+
+    with ollama.Client() as blocking:
+        for client in (blocking, object()):
+            with talking("ollama", [], client=client) as (_, t), pytest.raises(InvalidUsage, match="Async"):
+                await t.ask("Hi.")
 
 
 @every_api

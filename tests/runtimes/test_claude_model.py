@@ -5,10 +5,11 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from agentfootprint import Agent, Identity, InvalidUsage, Phases, mock, tool
-from agentfootprint.runtimes import Codex
+from agentfootprint import Agent, Identity, InvalidUsage, Message, Phases, Request, mock, tool, with_fallback
+from agentfootprint.models.errors import Unavailable
+from agentfootprint.runtimes import Claude, Codex
 from tests.runtimes.coding_agents import KEY, rig
-from tests.support.standins import Call, Reply
+from tests.support.standins import Call, HttpError, Reply
 
 pytestmark = [pytest.mark.xdist_group("coding-agents"), pytest.mark.timeout(300)]
 
@@ -106,6 +107,25 @@ async def test_it_is_a_phases_model_with_our_tool_and_a_typed_deliverable(claude
     ((brief,),) = asked
     assert '{"refunded":8}' in brief.text and "Zanzibar" not in brief.text
     assert len(claude.prompts) == 3
+
+
+async def test_its_failure_moves_on_to_a_fallback(claude):
+    claude.script += [HttpError(400, "Out of credit.")] * 3
+    model = with_fallback(claude.runtime.thread(tools=[]).as_model(), mock("Instead."))
+    result = await Agent.create(model).tool(island).build().run("Hi")
+    (fell_back,) = [event for event in result.trace.events if event.type == "model.fallback"]
+    assert result.output == "Instead." and "Out of credit." in fell_back.error
+
+
+@pytest.mark.parametrize("script", ["sleep 0.2; exit 3", "exec sleep 60"])
+async def test_cut_off_it_is_in_doubt_only_if_it_has_tools_of_its_own(tmp_path, script):
+    program = tmp_path / "broken"
+    program.write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    runtime = Claude(program=program, timeout=1)
+    assert (await Agent.create(runtime.thread().as_model()).build().run("Hi")).pauses[0].kind == "in_doubt"
+    with pytest.raises(Unavailable):
+        await runtime.thread(tools=[]).as_model().complete(Request(messages=[Message("user", "Hi")]))
 
 
 def island() -> str:

@@ -165,6 +165,19 @@ def test_pipelines_compose_by_calling_each_other(run_main):
     assert json.loads(out) == {"last": "Review a for bugs | Review b for bugs"}
 
 
+def test_an_answer_that_is_not_json_is_printed_as_its_text(capsys):
+    class Report:
+        def __str__(self):
+            return "All fine."
+
+    async def report(team: Team):
+        return [Report()]
+
+    with pytest.raises(SystemExit):
+        main(report, kinds=[Scripted], args=["--config", "team.yaml"])
+    assert json.loads(capsys.readouterr().out) == ["All fine."]
+
+
 def test_help_comes_from_the_signature_and_the_docstring(run_main):
     _, out, _ = run_main("review", "--help")
     assert all(text in out for text in ("Review a file.", "The file to look at.", "--max-rounds", "--config"))
