@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from collections.abc import Sequence as Many
+from contextlib import suppress
 from typing import Any
 
 import footprint
@@ -36,7 +37,11 @@ def reflection(writer: Runnable[Any], critic: Runnable[Any], *, rounds: int = 3)
             draft = await ctx.call(writer, _prompt("Revise the draft.", task, Draft=draft, Critique=critique))
         return draft
 
-    return Sequence.create("reflection").step(reflect, output_type=writer.plan.output_type).build()
+    return (
+        Sequence.create("reflection")
+        .step(reflect, output_type=writer.plan.output_type, calls=[writer, critic])
+        .build()
+    )
 
 
 def self_consistency(
@@ -57,7 +62,11 @@ def self_consistency(
         ctx.state["agreement"] = votes / samples
         return answers[ballots.index(winner)]
 
-    return Sequence.create("self_consistency").step(vote, output_type=solver.plan.output_type).build()
+    return (
+        Sequence.create("self_consistency")
+        .step(vote, output_type=solver.plan.output_type, calls=[solver])
+        .build()
+    )
 
 
 def debate(debaters: Many[Runnable[Any]], judge: Runnable[Any], *, rounds: int = 2) -> Runnable[Any]:
@@ -75,7 +84,7 @@ def debate(debaters: Many[Runnable[Any]], judge: Runnable[Any], *, rounds: int =
             said += _sections(await ctx.call(one_round, ask))
         return _prompt("Weigh these arguments, and answer the question.", task, Debate="\n\n".join(said))
 
-    return Sequence.create("debate").step(argue).step(judge).build()
+    return Sequence.create("debate").step(argue, calls=[one_round]).step(judge).build()
 
 
 def tree_of_thoughts(
@@ -109,7 +118,7 @@ def tree_of_thoughts(
         ctx.state["thoughts"] = chains[0]
         return chains[0][-1]
 
-    return Sequence.create("tree_of_thoughts").step(search).build()
+    return Sequence.create("tree_of_thoughts").step(search, calls=[thinker, scorer]).build()
 
 
 def map_reduce(
@@ -131,7 +140,12 @@ def map_reduce(
         return await ctx.map(mapper, split(items) if split else items, limit=limit)
 
     outputs = list[mapper.plan.output_type]  # type: ignore[name-defined]
-    return Sequence.create("map_reduce").step(map_items, output_type=outputs).step(reducer).build()
+    return (
+        Sequence.create("map_reduce")
+        .step(map_items, output_type=outputs, calls=[mapper])
+        .step(reducer)
+        .build()
+    )
 
 
 def swarm(members: Mapping[AgentBuilder[Any, str], str], *, handoffs: int = 10) -> Runnable[Any]:
@@ -148,6 +162,8 @@ def swarm(members: Mapping[AgentBuilder[Any, str], str], *, handoffs: int = 10) 
         .build()
         for builder in members
     }
+    if typed := [name for name, agent in agents.items() if agent.spec.output.schema is not None]:
+        raise InvalidUsage(f"A swarm's agents answer in text. Take the output_type= off {typed[0]!r}.")
 
     async def take_turn(ctx: Context[Any], baton: dict[str, Any]) -> dict[str, Any]:
         notes = "\n".join(baton["notes"])
@@ -161,7 +177,7 @@ def swarm(members: Mapping[AgentBuilder[Any, str], str], *, handoffs: int = 10) 
     return (
         Sequence.create("swarm")
         .step(lambda task: {"task": task, "to": next(iter(agents)), "notes": []}, name="start")
-        .step(turns.limits(steps=handoffs + 1).build())
+        .step(turns.limits(steps=handoffs + 1).build(), calls=agents.values())
         .step(lambda baton: baton["answer"], name="answer")
         .build()
     )
@@ -186,7 +202,11 @@ def constitutional(
             revisions += 1
             draft = await ctx.call(writer, _prompt("Revise the draft.", task, Draft=draft, Faults=faults))
 
-    return Sequence.create("constitutional").step(uphold, output_type=writer.plan.output_type).build()
+    return (
+        Sequence.create("constitutional")
+        .step(uphold, output_type=writer.plan.output_type, calls=[writer, critic])
+        .build()
+    )
 
 
 def _transfer(name: str, role: str) -> Tool:
@@ -203,12 +223,20 @@ def _transfer(name: str, role: str) -> Tool:
     )
 
 
+class _HandedOver(Exception):
+    """Ends the turn with no answer, so that there is none for a validator to refuse or a client to see."""
+
+
 class _EndsAtHandoff:
     async def model(self, ctx: ModelContext[Any], next: Next) -> Any:
-        return "Handed over." if "handoff" in ctx.state else await next()
+        if "handoff" in ctx.state:
+            raise _HandedOver
+        return await next()
 
     async def turn(self, ctx: TurnContext[Any], next: Next) -> Any:
-        answer = await next()
+        answer = None
+        with suppress(_HandedOver):
+            answer = await next()
         return ctx.state.get("handoff", answer)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Annotated, Any, TypeAlias, Union
+from typing import Annotated, Any, Self, TypeAlias, Union
 
 import footprint
 from footprint import FlowchartBuilder, InvalidChart, Scope
@@ -13,11 +13,11 @@ from footprint.builder import Builder
 from footprint.compiler import name_of, unique
 from footprint.declared import Declared, declare, needs_declaring, resolve, return_type
 from footprint.frozen import FrozenDict, FrozenList
-from footprint.plan import Plan
 
 from ..context.context import Context, is_context, with_context
 from ..runnable import Runnable
 from ..transcript import portable
+from .fork import fork_at_step
 
 Work: TypeAlias = footprint.Runnable[Any] | Callable[..., Any]
 """A runnable, or a function of the value (and of `ctx`, if it asks), sync or async, that runs as a stage."""
@@ -26,9 +26,10 @@ Work: TypeAlias = footprint.Runnable[Any] | Callable[..., Any]
 class Part:
     def __init__(self, work: Work, name: str) -> None:
         self.name, self._work = name, work
-        self.plans: list[Plan] = []
+        self.runnables: list[footprint.Runnable[Any]] = []
+        """Itself, or those that its function is known to call."""
         if isinstance(work, footprint.Runnable):
-            self.plans, self.output_type = [work.plan], work.plan.output_type
+            self.runnables, self.output_type = [work], work.plan.output_type
         elif callable(work):
             self._fn, self._takes, self.output_type = with_context(work), _input_type(work), return_type(work)
         else:
@@ -72,14 +73,15 @@ class CompositionBuilder(Builder):
         super().__init__(name or self.kind)
         self._names = {"input", "output", "errors", "rounds"}
 
+    @classmethod
+    def create(cls, name: str | None = None) -> Self:
+        return cls(name)
+
     def _part(self, work: Work, name: str | None, fallback: str) -> Part:
         if name in self._names:
             raise InvalidChart(f"In {self.name!r}, the name {name!r} is taken. Use another.")
-        part = Part(
-            work,
-            name
-            or unique(((callable(work) or hasattr(work, "plan")) and name_of(work)) or fallback, self._names),
-        )
+        own = name_of(work) if callable(work) or isinstance(work, footprint.Runnable) else None
+        part = Part(work, name or unique(own or fallback, self._names))
         self._names.add(part.name)
         return part
 
@@ -92,14 +94,22 @@ class CompositionBuilder(Builder):
         self,
         chart: FlowchartBuilder,
         output: str,
-        inner: dict[str, list[Plan]],
+        parts: dict[str, list[Part]],
         fresh: dict[str, Any] | None = None,
     ) -> Runnable[Any]:
-        plan = chart.plan(output, inner)
+        """`parts` says, by stage, what runs in it."""
+        called = {stage: [each for part in own for each in part.runnables] for stage, own in parts.items()}
+        plan = chart.plan(output, {stage: [each.plan for each in own] for stage, own in called.items()})
         plan = replace(
-            plan, kind=self.kind, start=lambda input, _: {"input": portable(input), **(fresh or {})}
+            plan,
+            kind=self.kind,
+            fork=fork_at_step,
+            start=lambda input, _: {"input": portable(input), **(fresh or {})},
         )
-        return Runnable(self._settled(plan), self._store)
+        made: Runnable[Any] = Runnable(self._settled(plan), self._store)
+        members = (each for own in called.values() for each in own if isinstance(each, Runnable))
+        made.members = list(dict.fromkeys(members))
+        return made
 
     def _missing(self, what: str) -> InvalidChart:
         return InvalidChart(f"{self.name!r} needs {what} before .build().")

@@ -21,10 +21,6 @@ class Conditional(CompositionBuilder):
         self._cases: list[tuple[Part, Part]] = []
         self._otherwise: Part | None = None
 
-    @classmethod
-    def create(cls, name: str | None = None) -> Self:
-        return cls(name)
-
     def when(self, predicate: Callable[..., object], work: Work, *, name: str | None = None) -> Self:
         self._cases.append((Part(predicate, "when"), self._part(work, name, "branch")))
         return self
@@ -51,4 +47,5 @@ class Conditional(CompositionBuilder):
         chart = self._chart({"output": either([branch.output_type for branch in branches])}).decide(
             choose, stages
         )
-        return self._finish(chart, "output", {branch.name: branch.plans for branch in branches})
+        parts = {"choose": [predicate for predicate, _ in cases]} | {each.name: [each] for each in branches}
+        return self._finish(chart, "output", parts)

@@ -24,10 +24,6 @@ class Loop(CompositionBuilder):
         self._until: Part | None = None
         self._times: int | None = None
 
-    @classmethod
-    def create(cls, name: str | None = None) -> Self:
-        return cls(name)
-
     def repeat(self, work: Work, *, name: str | None = None) -> Self:
         self._body = self._part(work, name, "body")
         return self
@@ -63,7 +59,8 @@ class Loop(CompositionBuilder):
             .stage(repeat, name=body.name)
             .loop_to(body.name, when=again)
         )
-        loop = self._finish(chart, "output", {body.name: body.plans}, {"rounds": 0})
+        parts = {body.name: [body], f"loop_to_{body.name}": [until] if until else []}
+        loop = self._finish(chart, "output", parts, {"rounds": 0})
         if times is None and self._limits.steps is None:
             loop.plan = replace(loop.plan, limits=self._limits.updated({"steps": DEFAULT_ROUNDS}))
         return loop

@@ -63,7 +63,7 @@ class Parallel(CompositionBuilder):
         async def merge(scope: Scope) -> None:
             failed = scope["errors"]
             outputs = {branch.name: scope[branch.name] for branch in branches if branch.name not in failed}
-            if merger and any(plan.kind != "chart" for plan in merger.plans):
+            if merger and any(each.plan.kind != "chart" for each in merger.runnables):
                 sections = {
                     "Input": scope["input"],
                     **outputs,
@@ -78,8 +78,5 @@ class Parallel(CompositionBuilder):
         make: Any = TypedDict
         by_name = make("Outputs", types, total=False) if any(map(needs_declaring, types.values())) else Any
         chart = self._chart({**types, "output": merger.output_type if merger else by_name})
-        inner = {
-            "branches": [plan for b in branches for plan in b.plans],
-            "merge": merger.plans if merger else [],
-        }
-        return self._finish(chart.stage(fan_out, name="branches").stage(merge), "output", inner)
+        parts = {"branches": branches, "merge": [merger] if merger else []}
+        return self._finish(chart.stage(fan_out, name="branches").stage(merge), "output", parts)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, Self
+
+import footprint
 
 from ..runnable import Runnable
 from .base import CompositionBuilder, Part, Work, transform
@@ -17,14 +20,21 @@ class Sequence(CompositionBuilder):
         super().__init__(name)
         self._steps: list[Part] = []
 
-    @classmethod
-    def create(cls, name: str | None = None) -> Self:
-        return cls(name)
+    def step(
+        self,
+        work: Work,
+        *,
+        name: str | None = None,
+        output_type: Any = None,
+        calls: Iterable[footprint.Runnable[Any]] = (),
+    ) -> Self:
+        """`output_type` stands in for a function's return annotation.
 
-    def step(self, work: Work, *, name: str | None = None, output_type: Any = None) -> Self:
-        """`output_type` stands in for a function's return annotation."""
+        `calls` names the runnables that a function calls, so that they count as members.
+        """
         self._steps.append(part := self._part(work, name, "step"))
         part.output_type = output_type or part.output_type
+        part.runnables += calls
         return self
 
     def build(self) -> Runnable[Any]:
@@ -34,4 +44,4 @@ class Sequence(CompositionBuilder):
         for step in self._steps:
             chart.stage(transform(step, source, step.name), name=step.name)
             source = step.name
-        return self._finish(chart, source, {step.name: step.plans for step in self._steps})
+        return self._finish(chart, source, {step.name: [step] for step in self._steps})

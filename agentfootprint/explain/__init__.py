@@ -1,8 +1,9 @@
 """What a recording is good for: ablation, questions, training data and audit."""
 
-from .ablation import Ablation, Influence, ablate, decision_of
+from .ablation import ablate, decision_of
 from .audit import Chain, Verdict, export_audit, read_audit, verify
 from .comparison import diff
+from .influence import Ablation, Influence
 from .questions import Answer, Citation, Unanswered, ask
 from .ratings import Rating, rate, rating
 from .training import Exported, export

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import hypot, sqrt
 from typing import Any
 
 from footprint import InvalidUsage, Limits, RunFailed, Runnable, Usage
 from footprint.narrative import call_text, shown
+from footprint.plan import Plan
 
 from ..agent import Agent
 from ..bounds import require_price
@@ -24,12 +24,13 @@ from ..models.protocol import Provider, Reply
 from ..models.registry import provider_for
 from ..requests import SentRequest
 from ..result import Trace
+from .influence import Ablation, influence_of
+from .members import member_run
 from .sources import Recording, trace_of
 
 WITHHELD = "This result is not available."
 """What the model reads in place of a tool's result, since an API refuses a call that has none."""
 
-_Z = 1.959964  # of a 95% interval
 _ENTRY_STARTS = re.compile(r"\n(?=\S)")
 
 
@@ -39,67 +40,6 @@ def decision_of(reply: Message) -> str:
         f"{call.name}({json.dumps(call.args, sort_keys=True, default=str)})" for call in reply.calls
     )
     return ", ".join(calls) or " ".join(reply.text.casefold().split())
-
-
-@dataclass(frozen=True, slots=True)
-class Influence:
-    """What leaving one thing out did."""
-
-    id: str
-    """An injection's id, a call's id, or a memory's injection and `#` and its number."""
-    kind: str
-    description: str
-    outcomes: Mapping[Hashable, int]
-    samples: int
-    changed: int
-    """How many samples differed from the recorded outcome."""
-    effect: float
-    """The share that differed, less the share that differed with nothing left out."""
-    interval: tuple[float, float]
-    """95%, by Newcombe's method, and not corrected for the number of things tried."""
-
-    @property
-    def is_clear(self) -> bool:
-        return not self.interval[0] <= 0 <= self.interval[1]
-
-
-@dataclass(frozen=True, slots=True)
-class Ablation:
-    iteration: int
-    recorded: Hashable
-    control: Mapping[Hashable, int]
-    """The outcomes with nothing left out."""
-    ranking: Sequence[Influence]
-    """Strongest first."""
-    usage: Usage
-    stopped: str | None
-    """The name of the limit that cut the sampling short, if one did."""
-    failures: Sequence[str]
-    """The errors of the samples that failed, which count nowhere else."""
-
-    def __str__(self) -> str:
-        again, tries = self.control.get(self.recorded, 0), sum(self.control.values())
-        width = max(map(len, ["without", *(each.id for each in self.ranking)]))
-        lines = [
-            f"Iteration {self.iteration} decided {shown(self.recorded)}.",
-            f"With nothing left out, {again} of {tries} samples decided the same.",
-            f"  {'without':{width}}  changed  effect  95% interval",
-        ]
-        for each in self.ranking:
-            low, high = each.interval
-            instead = Counter({key: n for key, n in each.outcomes.items() if key != self.recorded})
-            lines.append(
-                f"{'*' if each.is_clear else ' '} {each.id:{width}}  {f'{each.changed}/{each.samples}':>7}"
-                f"  {each.effect:+6.2f}  {low:+.2f} to {high:+.2f}"
-                + "".join(f"  {shown(key)}" for key, _ in instead.most_common(1))
-            )
-        if again * 2 < tries:
-            lines.append("The decision seldom repeats, so this shows little. Pass a coarser outcome=.")
-        if self.stopped:
-            lines.append(f"The {self.stopped} limit cut the sampling short.")
-        if self.failures:
-            lines.append(f"{len(self.failures)} samples failed. The first: {self.failures[0]}")
-        return "\n".join(lines)
 
 
 @dataclass(slots=True)
@@ -116,9 +56,10 @@ class _Trial:
 
 
 async def ablate(
-    agent: Agent[Any, Any],
+    agent: Runnable[Any],
     trace: Recording,
     *,
+    of: str | None = None,
     at: int | None = None,
     samples: int = 5,
     outcome: Callable[[Message], Hashable] = decision_of,
@@ -131,17 +72,20 @@ async def ablate(
 ) -> Ablation:
     """Make iteration `at` (the last) again, without each injection, memory and tool result in turn.
 
-    Each sample is a fork that ends with the model's reply, so no tool runs, and the agent's store and
-    listeners never see it. `outcome` reduces a reply to what you care about. `cost` is in US dollars.
+    Each sample is a fork that ends with the model's reply, so no tool runs, and the agent's store, listeners
+    and recorders never see it. `outcome` reduces a reply to what you care about. `cost` is in US dollars.
+    In a composition, `of` is the name or the path of the agent that decided: by default, the last to start.
     """
     for name, count in (("samples", samples), ("concurrency", concurrency)):
         if type(count) is not int or count < 1:
             raise InvalidUsage(f"{name}={count!r} must be a whole number, 1 or more.")
-    recording = trace_of(trace)
-    if not isinstance(agent, Agent) or recording.journal.opening.info["kind"] != "agent":
-        raise InvalidUsage("ablate() takes an agent and one of its own runs, not a chart or a composition.")
+    if not isinstance(agent, Runnable):
+        raise InvalidUsage(f"ablate() takes a built agent, composition or chart, not {agent!r:.80}.")
+    plan, recording = member_run(
+        agent.plan, trace_of(trace), of or (agent.name if isinstance(agent, Agent) else None)
+    )
     sent, reply = _decision(recording, at)
-    provider = agent.spec.provider if model is None else provider_for(model)
+    provider = plan.spec.provider if model is None else provider_for(model)
     if cost is not None:
         try:
             require_price(provider)
@@ -153,7 +97,7 @@ async def ablate(
 
     async def sample(trial: _Trial) -> None:
         replies: list[Message] = []
-        probe = _probe(agent, trial, replies)
+        probe = _probe(plan, trial, replies)
         limits = {"iterations": sent.iteration}
         try:
             result = await probe.fork(
@@ -188,7 +132,10 @@ async def ablate(
             raise errors.exceptions[0] from None
 
     recorded = outcome(reply)
-    ranking = [_influence(trial, control, recorded) for trial in trials]
+    ranking = [
+        influence_of(trial.id, trial.kind, trial.description, trial.outcomes, control.outcomes, recorded)
+        for trial in trials
+    ]
     ranking.sort(key=lambda each: (each.samples > 0, each.effect, each.interval[0]), reverse=True)
     return Ablation(
         sent.iteration, recorded, dict(control.outcomes), ranking, purse.spent, purse.stopped, failures
@@ -230,7 +177,7 @@ def _chosen(trials: list[_Trial], reply: Message, only: Sequence[str] | None) ->
     return [trial for trial in trials if trial.id in wanted]
 
 
-def _probe(agent: Agent[Any, Any], trial: _Trial, replies: list[Message]) -> Runnable[Any]:
+def _probe(plan: Plan, trial: _Trial, replies: list[Message]) -> Runnable[Any]:
     """The agent, apart from its store and listeners, and stopping at its first reply."""
 
     async def stop_at_reply(ctx: ModelContext[Any], next: Next) -> None:
@@ -250,9 +197,9 @@ def _probe(agent: Agent[Any, Any], trial: _Trial, replies: list[Message]) -> Run
         replies[:] = [Message("assistant", reply.text, reply.calls)]
         return reply
 
-    hooks = {**agent.spec.hooks, "model": [stop_at_reply, *agent.spec.hooks["model"], observe]}
+    hooks = {**plan.spec.hooks, "model": [stop_at_reply, *plan.spec.hooks["model"], observe]}
     fork = partial(fork_agent, anew=True)  # so that the control is laid out as the trials are
-    return Runnable(replace(agent.plan, spec=replace(agent.spec, hooks=hooks), listeners=(), fork=fork))
+    return Runnable(replace(plan, spec=replace(plan.spec, hooks=hooks), listeners=(), watchers=(), fork=fork))
 
 
 class _Purse:
@@ -281,25 +228,3 @@ class _Purse:
 
 def _amounts(usage: Usage) -> dict[str, float]:
     return {"cost": usage.cost or 0, "tokens": usage.total_tokens}
-
-
-def _influence(trial: _Trial, control: _Trial, recorded: Hashable) -> Influence:
-    samples, tries = trial.outcomes.total(), control.outcomes.total()
-    changed = samples - trial.outcomes[recorded]
-    effect, interval = 0.0, (-1.0, 1.0)
-    if samples and tries:
-        share, down, up = _wilson(changed, samples)
-        noise, noise_down, noise_up = _wilson(tries - control.outcomes[recorded], tries)
-        effect = share - noise
-        interval = effect - hypot(down, noise_up), effect + hypot(up, noise_down)
-    return Influence(
-        trial.id, trial.kind, trial.description, dict(trial.outcomes), samples, changed, effect, interval
-    )
-
-
-def _wilson(hits: int, tries: int) -> tuple[float, float, float]:
-    """A share, and how far its score interval reaches below and above it."""
-    share = hits / tries
-    middle = (hits + _Z**2 / 2) / (tries + _Z**2)
-    reach = _Z * sqrt(hits * (1 - share) + _Z**2 / 4) / (tries + _Z**2)
-    return share, share - (middle - reach), middle + reach - share

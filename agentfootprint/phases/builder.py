@@ -10,7 +10,7 @@ from footprint import InvalidChart, InvalidUsage, Scope
 
 from ..agent import Agent
 from ..builder import AgentBuilder
-from ..compositions.base import CompositionBuilder
+from ..compositions.base import CompositionBuilder, Part
 from ..context.injection import Injection
 from ..messages import message_of
 from ..models.protocol import Provider
@@ -55,7 +55,7 @@ class Phases(CompositionBuilder):
         self._phases: list[tuple[AgentBuilder[Any, Any], str, Model, Sequence[str] | None]] = []
 
     @classmethod
-    def create(cls, model: Model, *, name: str | None = None, deps_type: Any = None) -> Self:
+    def create(cls, model: Model, *, name: str | None = None, deps_type: Any = None) -> Self:  # type: ignore[override]
         """`model` serves each phase, judge and side quest that names no other."""
         return cls(model, name, deps_type)
 
@@ -137,7 +137,7 @@ class Phases(CompositionBuilder):
         chart = self._chart({agent.name: agent.plan.output_type for agent in agents})
         for position, agent in enumerate(agents):
             chart.stage(agent, input=_brief([earlier.name for earlier in agents[:position]]))
-        return self._finish(chart, agents[-1].name, {})
+        return self._finish(chart, agents[-1].name, {each.name: [Part(each, each.name)] for each in agents})
 
     def _agent(
         self, builder: AgentBuilder[Any, Any], prompt: str, model: Model, quests: Sequence[str] | None

@@ -4,7 +4,18 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from agentfootprint import Agent, Image, InvalidUsage, Phases, mock, patterns, tool_call
+from agentfootprint import (
+    Agent,
+    Conditional,
+    Image,
+    InvalidUsage,
+    Loop,
+    Phases,
+    Revise,
+    mock,
+    patterns,
+    tool_call,
+)
 
 
 class Count(BaseModel):
@@ -185,3 +196,44 @@ def test_an_agent_that_should_or_should_not_be_built_is_named():
         patterns.reflection(builder.build(), builder)
     with pytest.raises(InvalidUsage, match=r"without \.build"):
         patterns.swarm({builder.build(): "Greets."})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda needy, plain: patterns.reflection(plain, needy.build()),
+        lambda needy, plain: Loop.create().repeat(plain).until(needy.build()).build(),
+        lambda needy, plain: Conditional.create().when(needy.build(), plain).otherwise(plain).build(),
+        lambda needy, plain: patterns.self_consistency(needy.build()),
+        lambda needy, plain: patterns.debate([needy.build()], plain),
+        lambda needy, plain: patterns.tree_of_thoughts(
+            needy.build(), Agent.create(mock("1"), output_type=float).build()
+        ),
+        lambda needy, plain: patterns.map_reduce(needy.build(), plain),
+        lambda needy, plain: patterns.swarm({needy: "Works."}),
+        lambda needy, plain: patterns.constitutional(plain, needy.build(), ["Be kind."]),
+    ],
+)
+def test_a_members_missing_deps_are_refused_before_the_run(make):
+    pattern = make(Agent.create(mock("Hi."), name="needy", deps_type=dict), Agent.create(mock("Hi.")).build())
+    with pytest.raises(InvalidUsage, match="'needy' needs deps"):
+        pattern.run("Go.")
+
+
+async def test_a_hand_off_meets_no_validator_and_streams_no_text():
+    def cited(answer):
+        if "[1]" not in answer:
+            raise Revise("Cite a source.")
+
+    front = Agent.create(mock([tool_call("transfer_to_back", note="Yours.")]), name="front").validate(cited)
+    swarm = patterns.swarm({front: "Greets.", Agent.create(mock("Done."), name="back"): "Works."})
+    async with swarm.run("Hi") as run:
+        events = [event async for event in run]
+    assert "".join(e.text for e in events if e.type == "stream.token") == run.result.output == "Done."
+    assert not [e for e in events if e.type.startswith("error.")]
+    assert (await swarm.replay(run.result.trace)).output == "Done."
+
+
+def test_a_swarm_refuses_a_typed_member():
+    with pytest.raises(InvalidUsage, match="answer in text"):
+        patterns.swarm({Agent.create(mock("{}"), output_type=Count): "Counts."})
