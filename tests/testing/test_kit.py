@@ -309,3 +309,11 @@ async def test_the_guard_refuses_a_real_provider_even_where_the_error_is_swallow
         assert (await agent.run("go", model=mock("fake"))).output == "fake"
         outputs = [(await Cassette(tmp_path / "run.json").run(agent, "go")).output for _ in range(2)]
     assert outputs == ["real", "real"] and len(service.requests) == 1
+
+
+async def test_the_model_under_test_does_not_replace_the_judge():
+    referee = judge(mock('{"reason": "Rude.", "passed": false}'), "It is polite.")
+    flatterer = mock('{"reason": "I did well.", "passed": true}')
+    report = await evaluate(Agent.create(mock("Hi.")).build(), ["Hello"], referee, model=flatterer)
+    assert report.outcomes[0].scores["judge"] == Score(0, "Rude.", False)
+    assert "I did well." in report.outcomes[0].result.trace.request(1, "agent").reply.text
