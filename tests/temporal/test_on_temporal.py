@@ -12,6 +12,7 @@ from agentfootprint import (
     Completed,
     Conflict,
     Context,
+    FootprintError,
     InvalidAnswer,
     InvalidUsage,
     NotFound,
@@ -170,3 +171,8 @@ async def test_temporal_sees_neither_redacted_text_nor_deps_nor_results(client, 
 def test_a_runnable_without_a_shared_store_is_refused():
     with pytest.raises(InvalidUsage, match="store"):
         Fleet(Agent.create(mock("")).build())
+
+
+async def test_an_input_is_measured_in_the_bytes_that_would_be_sent(client, queue, store, ledger):
+    with pytest.raises(FootprintError, match="Pass files by URL"):
+        await Fleet(shop(store, ledger, ["Done."]), client, **queue).start("漢" * 1_000_000)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
@@ -65,6 +66,8 @@ class Fleet(Generic[R]):
         attempts: int = 3,
     ) -> None:
         require_store(runnable)
+        if min(heartbeat_seconds, timeout_seconds, attempts) <= 0:
+            raise InvalidUsage("heartbeat_seconds, timeout_seconds and attempts must be above zero.")
         self._runnable, self._temporal, self._queue = runnable, temporal, task_queue
         self._look = Job("look", runnable.name, "", [], heartbeat_seconds, timeout_seconds, attempts)
         self._scrub = scrubber(runnable.plan.redactors)
@@ -115,7 +118,7 @@ class Fleet(Generic[R]):
         self, verb: str, run_id: str, owner: Identity, limits: Overrides, payload: Any
     ) -> Queued[R]:
         payload = encode(freeze({**payload, "limits": Limits().updated(limits).given()}))
-        if len(str(payload)) > MAX_PAYLOAD_BYTES:
+        if len(json.dumps(payload)) > MAX_PAYLOAD_BYTES:
             raise FootprintError(
                 f"Temporal takes about {MAX_PAYLOAD_BYTES:,} bytes at once. Pass files by URL."
             )
