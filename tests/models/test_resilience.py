@@ -335,3 +335,19 @@ def test_bad_settings_are_refused_by_name(make, complaint):
 async def test_a_cost_limit_names_the_fallback_whose_price_is_unknown():
     with pytest.raises(InvalidUsage, match="price of vllm/local is unknown"):
         await Agent.create(with_fallback(mock("Hi."), "vllm/local")).limits(cost=1).build().run("Hi.")
+
+
+@pytest.mark.parametrize(
+    "broken", [standins.Reply("It has not shipped."), standins.Reply(reasoning="It has not shipped.")]
+)
+def test_a_sub_agents_broken_text_or_reasoning_is_withdrawn_before_its_fallback_speaks(serve, broken):
+    serve(Anthropic([Broken(broken, after=2)]))
+    clerk = Agent.create(with_fallback(CLAUDE, mock("Shipped.")), name="clerk").build()
+    agent = Agent.create(mock([tool_call("clerk", input="Where?"), "Done."])).tool(clerk.as_tool()).build()
+    shown = [e for e in agent.run("Hi") if e.type.startswith("stream.") and "clerk" in e.path]
+    assert [getattr(event, "text", event.type) for event in shown] == [
+        "It",
+        " has",
+        "stream.reset",
+        "Shipped.",
+    ]

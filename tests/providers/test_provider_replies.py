@@ -10,6 +10,7 @@ import pytest
 from agentfootprint.providers import Ollama
 from provider_cases import APIS, LOOKUP, every_api, served, talking
 
+from agentfootprint import Agent, mock, tool_call
 from agentfootprint.messages import Message
 from agentfootprint.models import errors
 from agentfootprint.models.protocol import Request, Stream
@@ -280,3 +281,19 @@ async def test_real_llama_cpp_reports_a_context_overflow(api, llama_server):
     url = llama_server.url + ("" if api == "anthropic" else "/v1")
     with pytest.raises(errors.ContextOverflow):
         await Trial(APIS[api][1]("smol", base_url=url)).ask("word " * 5000)
+
+
+@every_api
+async def test_leaving_a_stream_hangs_up_on_a_sub_agents_model_and_leaves_no_task(api):
+    with served(api, [Slow("word " * 3000, 0.01)]) as (service, provider):
+        writer = Agent.create(provider, name="writer").build()
+        agent = Agent.create(mock([tool_call("writer", input="Go.")])).tool(writer.as_tool()).build()
+        tasks = asyncio.all_tasks()
+        async with agent.run("Go.") as run:
+            async for event in run:
+                if event.type == "stream.token":
+                    break
+        async with asyncio.timeout(20):
+            while not service.requests[0].abandoned or asyncio.all_tasks() - tasks:
+                await asyncio.sleep(0.01)
+    assert (await agent.get(run.run_id)).reason == "cancelled"

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import random
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from agentfootprint.providers import Anthropic, OpenAIResponses
 from agentfootprint.providers.compatible import SERVICES
 from provider_cases import APIS, LOOKUP, every_api, served, talking
 
+from agentfootprint import Agent, RunFailed
 from agentfootprint.messages import Message, ToolCall
 from agentfootprint.models.errors import AuthenticationFailed
 from agentfootprint.models.prices import listing_for
@@ -22,7 +24,7 @@ from agentfootprint.models.table import row_for
 from agentfootprint.testing.providers import Trial
 from footprint.errors import InvalidUsage, MissingExtra
 from footprint.limits import Usage
-from tests.support.standins import Chat, HttpError, Raw
+from tests.support.standins import Call, Chat, HttpError, Raw, Reply
 from tests.support.standins.models import PRICES, Claude, Gpt
 
 LONG = "Be careful with every order. " * 700
@@ -263,3 +265,27 @@ def test_costs_equal_genai_prices_own_at_every_tier():
             genai_prices.Usage(**counts), model, provider_id=vendor
         ).total_price
         assert listing_for(vendor, model, {}).cost(Usage(**counts)) == pytest.approx(float(expected))
+
+
+@pytest.mark.parametrize("api", ["anthropic", "openai", "openai-chat"])
+async def test_no_checkpoint_holds_the_key_even_if_the_service_quotes_it(api):
+    with served(api, [Reply(calls=[Call("ping")]), HttpError(401, "Bad key test-key.")]) as (
+        service,
+        provider,
+    ):
+        with pytest.raises(RunFailed) as failure:
+            await Agent.create(provider).tool(lambda: "pong", name="ping").build().run("Go.")
+        saved = json.dumps(failure.value.result.checkpoint())
+    assert "test-key" in str(service.requests[0].headers) and "Bad key" in saved and "test-key" not in saved
+
+
+@every_api
+def test_a_stored_conversation_goes_on_by_sync_calls_from_notebook_cells_and_threads(api, tmp_path):
+    async def cell():
+        return [chat.run_sync("Hi.").output, (await chat.run("Hi.")).output]
+
+    with served(api, lambda request: "Hello.") as (service, provider), ThreadPoolExecutor(3) as pool:
+        chat = Agent.create(provider).store(tmp_path / "runs.db").build().session()
+        assert asyncio.run(cell()) == asyncio.run(cell()) == ["Hello."] * 2
+        list(pool.map(chat.run_sync, "abc"))
+    assert [len(request.texts("user")) for request in service.requests] == list(range(1, 8))
