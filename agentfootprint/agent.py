@@ -36,7 +36,6 @@ class Agent(Runnable[Output], Generic[Deps, Output]):
         wrapped = self.spec.hooks["turn"] or self.spec.hooks["session"]
         super().__init__(replace(plan, around=self._turn) if wrapped else plan, store)
         self.open_sessions: list[Identity] = []
-        self._entered: list[AsyncExitStack] = []
 
     @overload
     @classmethod
@@ -94,14 +93,11 @@ class Agent(Runnable[Output], Generic[Deps, Output]):
                 if hasattr(resource, "aclose"):
                     stack.push_async_callback(resource.aclose)
             for tool in () if self._entered else self.spec.composer.tools.values():
-                if isinstance(tool.subflow, Agent):
+                if isinstance(tool.subflow, Runnable):
                     await stack.enter_async_context(tool.subflow)
             await stack.enter_async_context(held_open(self.spec.hooks["agent"], AgentContext(self)))
             self._entered.append(stack.pop_all())
         return self
-
-    async def __aexit__(self, *details: Any) -> None:
-        await self._entered.pop().__aexit__(*details)
 
     async def _turn(self, around: Around) -> Any:
         frame, hooks = around.frame, self.spec.hooks

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from functools import cached_property
+from typing import Any, Self
 
 import footprint
 
@@ -14,6 +16,23 @@ from .tools import Tool
 
 
 class Runnable(footprint.Runnable[Output, Result[Output]]):
+    members: Sequence[Runnable[Any]] = ()
+    """What `async with` opens and closes along with this."""
+
+    @cached_property
+    def _entered(self) -> list[AsyncExitStack]:
+        return []
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            for member in self.members:
+                await stack.enter_async_context(member)
+            self._entered.append(stack.pop_all())
+        return self
+
+    async def __aexit__(self, *details: Any) -> None:
+        await self._entered.pop().__aexit__(*details)
+
     def as_tool(
         self,
         name: str | None = None,

@@ -9,8 +9,22 @@ import psutil
 import pytest
 from starlette.responses import Response
 
-from agentfootprint import Agent, Deny, Image, InvalidAnswer, Retry, RunFailed, mock, tool_call
+from agentfootprint import (
+    Agent,
+    Conditional,
+    Deny,
+    Image,
+    InvalidAnswer,
+    Loop,
+    Parallel,
+    Retry,
+    RunFailed,
+    Sequence,
+    mock,
+    tool_call,
+)
 from agentfootprint.integrations.mcp import MCP, MCPUnavailable, connection
+from agentfootprint.phases import Phases
 from footprint import InvalidUsage
 from tests.mcp.shop_server import NAMES, PNG, shop
 from tests.support import tools
@@ -309,3 +323,40 @@ async def test_an_older_servers_call_stays_open_for_its_answer_and_is_in_doubt_i
 def test_a_target_or_option_that_cannot_work_is_refused(target, options):
     with pytest.raises(InvalidUsage):
         MCP(target, **options)
+
+
+COMPOSED = {
+    "step": lambda agent: Sequence.create().step(agent).build(),
+    "merge": lambda agent: Parallel.create().branch(agent, name="a").merge(agent).build(),
+    "merge alone": lambda agent: Parallel.create().branch(str.upper).merge(agent).build(),
+    "until": lambda agent: Loop.create().repeat(str.upper).until(agent).build(),
+    "when": lambda agent: Conditional.create().when(agent, str.upper).otherwise(str.lower).build(),
+    "nested": lambda agent: Loop.create().repeat(COMPOSED["step"](agent)).times(1).build(),
+    "tool": lambda agent: caller(COMPOSED["step"](agent).as_tool()),
+    "phase": lambda agent: Phases.create(mock("Done.")).phase("one", "Work.", agents=[agent]).build(),
+}
+
+
+@pytest.mark.parametrize("compose", COMPOSED.values(), ids=COMPOSED)
+async def test_a_composition_closes_the_sources_of_its_agents_once_nobody_holds_them(compose):
+    class Source:
+        closed = 0
+
+        def tools(self, ctx):
+            return []
+
+        async def aclose(self):
+            self.closed += 1
+
+    agent = caller(source := Source())
+    async with compose(agent):
+        async with compose(agent):
+            pass
+        assert source.closed == 0
+    assert source.closed == 1
+
+
+async def test_leaving_a_composition_ends_the_server_of_an_agent_inside_it(log):
+    async with COMPOSED["step"](caller(stdio(log))) as pipeline:
+        server = psutil.Process(int((await pipeline.run("pid")).output))
+    assert not is_alive(server)
