@@ -11,7 +11,7 @@ from typing import Any
 
 from agentfootprint.memory.store import DERIVED, Match, MemoryRecord, Shelf, digest
 from agentfootprint.memory.words import keywords, words
-from agentfootprint.stores.forking import watch_forks
+from agentfootprint.stores.forking import inherited, watch_forks
 from footprint.errors import MissingExtra
 from footprint.identity import Identity
 
@@ -27,9 +27,6 @@ _MAX_INDEXED_DIMENSIONS = 4000  # pgvector's limit; longer vectors are searched 
 _MAX_INDEXED_CHARACTERS = 250_000  # a tsvector holds 1 MB
 # The widest walk that pgvector allows. The outer query sorts, and a strict order would drop late finds.
 _WIDE_SEARCH = "SET LOCAL hnsw.ef_search = 1000; SET LOCAL hnsw.iterative_scan = relaxed_order"
-
-_inherited: list[ConnectionPool[Any]] = []
-"""In a forked child, its parent's pools. They are kept, so that nothing here ever closes them."""
 
 _RECORDS = """
 CREATE TABLE memory_records (
@@ -92,7 +89,7 @@ class PostgresMemoryStore(BlockingMemoryStore):
 
     def after_fork(self, in_child: bool) -> None:
         if in_child and self._pool:
-            _inherited.append(self._pool)
+            inherited.append(self._pool)
             self._close_pool.detach()
             self._pool = None
         self._lock.release()

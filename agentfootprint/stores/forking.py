@@ -22,6 +22,9 @@ _watched: weakref.WeakSet[ForkAware] = weakref.WeakSet()
 _forking: list[ForkAware] = []
 _lock = threading.Lock()
 
+inherited: list[object] = []
+"""In a child, its parent's connections. They are kept, so that no finalizer closes them."""
+
 
 def watch_forks(holder: ForkAware) -> None:
     with _lock:

@@ -27,6 +27,7 @@ from agentfootprint.integrations.mcp import MCP, MCPUnavailable, connection
 from agentfootprint.phases import Phases
 from footprint import InvalidUsage
 from tests.mcp.shop_server import NAMES, PNG, shop
+from tests.stores.children import child
 from tests.support import tools
 from tests.support.asgi import serving
 from tests.support.processes import Child, is_alive
@@ -87,13 +88,13 @@ async def everything(request):
         return
     port = free_port()
     command = [node, "--require", HERE / "loopback_only.cjs", script, "streamableHttp"]
-    child = Child(command, env={"PORT": str(port)})
+    server = Child(command, env={"PORT": str(port)})
     try:
-        await until(lambda: psutil.Process(child.pid).net_connections())
-        assert [c.laddr.ip for c in psutil.Process(child.pid).net_connections()] == ["127.0.0.1"]
+        await until(lambda: psutil.Process(server.pid).net_connections())
+        assert [c.laddr.ip for c in psutil.Process(server.pid).net_connections()] == ["127.0.0.1"]
         yield MCP(f"http://127.0.0.1:{port}/mcp", include=include)
     finally:
-        child.kill_tree()
+        server.kill_tree()
 
 
 async def test_the_reference_server_gives_text_images_data_errors_and_questions(everything):
@@ -360,3 +361,25 @@ async def test_leaving_a_composition_ends_the_server_of_an_agent_inside_it(log):
     async with COMPOSED["step"](caller(stdio(log))) as pipeline:
         server = psutil.Process(int((await pipeline.run("pid")).output))
     assert not is_alive(server)
+
+
+async def test_a_forked_child_starts_its_own_server_and_leaves_its_parents_alone(log):
+    forks = """
+        from tests.mcp.test_mcp_client import caller, stdio
+
+        agent = caller(source := stdio(location))
+        before = (await agent.run("pid")).output
+        if not os.fork():
+            import gc, signal
+            from footprint.threads import block_on
+
+            signal.alarm(25)  # before the 30 s after which a dead connection is replaced anyway
+            say(agent.run_sync("pid").output != before)
+            block_on(source.aclose())
+            gc.collect()
+            os._exit(0)
+        os.wait()
+        say((await agent.run("pid")).output == before)
+    """
+    async with child(forks, log) as worker:
+        assert [await worker.said(), await worker.said()] == [True, True]

@@ -14,6 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from footprint import FootprintError, OutcomeUnknown
 from footprint.leases import new_id
 
+from ...stores.forking import inherited, watch_forks
 from ...tools import ToolError
 
 ANSWER_SECONDS = 3600.0
@@ -120,6 +121,15 @@ class Link:
         self._listing: asyncio.Task[list[types.Tool]] | None = None
         self._fresh_until = 0.0
         """Zero once the list, or the connection itself, is in question."""
+        watch_forks(self)
+
+    def before_fork(self) -> None:
+        """The parent's connection goes on."""
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child:
+            inherited.append((self._connection, self._listing, self._closing))
+            self._connection, self._listing, self._closing = None, None, set()
 
     async def tools(self) -> list[types.Tool]:
         """Concurrent runs share one listing. It also shows that the server is alive, or replaces it."""
