@@ -5,10 +5,9 @@ from __future__ import annotations
 import codecs
 import hashlib
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from footprint.errors import InvalidUsage
 from footprint.identity import NOBODY, Identity
@@ -18,11 +17,10 @@ from .collection import MIN_SIMILARITY, Collection, SearchMode
 from .embedders import Embedder, embedder_for
 from .events import logger
 from .extras import load
-from .passages import FORMATS, Format, Passage, UnreadableDocument, split
+from .files import FORMATS, check_size, files_under, read_file
+from .passages import Format, Passage, UnreadableDocument, split
 from .scopes import SCOPES, Sharing, shared_by
 from .store import MemoryRecord, MemoryStoreLike, Shelf, digest, open_memory_store
-
-MAX_DOCUMENT_BYTES = 50 * 2**20
 
 
 @dataclass
@@ -67,7 +65,7 @@ class Documents:
         source = source or f"text-{digest(text)[:12]}"
         shelves = self._writable(identity)
         try:
-            _check_size(len(text))
+            check_size(len(text))
             await shelves.update(source, await shelves.entry(source), text, format, self._size)
         except UnreadableDocument as error:
             raise UnreadableDocument(f"{source} can't be indexed: {error}.") from error
@@ -101,13 +99,13 @@ class Documents:
                     f"{name!r} was indexed from {other}. Pass source={name!r} to replace it with {root}, "
                     "or another source= to keep both."
                 )
-        files: list[Path] = await off_loop(lambda: sorted(_files_under(root))) if root.is_dir() else [root]
+        files: list[Path] = await off_loop(lambda: sorted(files_under(root))) if root.is_dir() else [root]
         hidden = None if progress is None else not progress
         for file in load("tqdm", "rag").tqdm(files, desc=f"Indexing {name}", unit="file", disable=hidden):
             cited = name if file == root else f"{name}/{file.relative_to(root).as_posix()}"
             entry = known.pop(cited, None) or await shelves.entry(cited)
             try:
-                content, format = await off_loop(_read, file)
+                content, format = await off_loop(read_file, file)
                 changed = await shelves.update(
                     cited, entry, content, format, self._size, encoding, (name, root)
                 )
@@ -134,13 +132,14 @@ class Documents:
     async def search(
         self, query: str, k: int = 5, *, mode: SearchMode = "hybrid", identity: Identity = NOBODY
     ) -> list[Passage]:
+        check_count(k)
         if (shelves := self._shelves(identity)) is None:
             return []
         matches = await shelves.passages.search(query, k, mode, self._min_similarity)
         return [_passage(match.record, match.score) for match in matches]
 
-    def index_sync(self, path: str | os.PathLike[str], **options: object) -> IndexReport:
-        return block_on(self.index(path, **options))  # type: ignore[arg-type]
+    def index_sync(self, path: str | os.PathLike[str], **options: Any) -> IndexReport:
+        return block_on(self.index(path, **options))
 
     def _shelves(self, identity: Identity) -> _Shelves | None:
         owner = NOBODY if self._scope == "everyone" else shared_by(identity, self._scope)
@@ -210,6 +209,11 @@ class _Shelves:
         await self.passages.store.delete(self.sources, [entry.id])
 
 
+def check_count(k: object) -> None:
+    if type(k) is not int or k < 1:
+        raise InvalidUsage(f"k={k!r} must be a count above zero.")
+
+
 def _record(passage: Passage, source: str, owner: Identity) -> MemoryRecord:
     text = f"{passage.section}\n{passage.text}"  # headings say what a passage is about, so they are searched
     return MemoryRecord(
@@ -220,30 +224,3 @@ def _record(passage: Passage, source: str, owner: Identity) -> MemoryRecord:
 def _passage(record: MemoryRecord, score: float) -> Passage:
     section, _, text = record.text.partition("\n")
     return Passage(text, record.data["source"], section, record.data["page"], score)
-
-
-def _files_under(root: Path) -> Iterator[Path]:
-    """Without hidden files, editors' lock files, or links that lead out of the folder."""
-
-    def refuse(error: OSError) -> None:  # otherwise the folder's documents would count as deleted
-        raise UnreadableDocument(f"{error.filename} can't be listed: {error.strerror}.")
-
-    for folder, folders, names in os.walk(root, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX", "node_modules"))]
-        files = (Path(folder, name) for name in names if not name.startswith((".", "~$")))
-        yield from (file for file in files if file.is_file() and file.resolve().is_relative_to(root))
-
-
-def _read(file: Path) -> tuple[bytes, Format]:
-    if (format := FORMATS.get(file.suffix.lower())) is None:
-        raise UnreadableDocument(f"its name ends in none of {', '.join(FORMATS)}")
-    try:
-        _check_size(file.stat().st_size)
-        return file.read_bytes(), format
-    except OSError as error:
-        raise UnreadableDocument(f"it can't be read ({error.strerror})") from error
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_DOCUMENT_BYTES:
-        raise UnreadableDocument(f"it is larger than {MAX_DOCUMENT_BYTES // 2**20} MB: split it")

@@ -18,22 +18,8 @@ _YEAR_OR_DATE = re.compile(r"(19|20)\d\d(-\d\d-\d\d)?")
 _QUANTITY = re.compile(r"[$€£¥₹] ?\d[\d,.]*[km]?\b|\b\d[\d.]{0,8} ?%|\b\d\d?(?:st|nd|rd|th)\b")
 _CALENDAR = """january february march april may june july august september october november december
 monday tuesday wednesday thursday friday saturday sunday"""
-_MEASURES = frozenset(
-    [
-        "age",
-        "aged",
-        "amount",
-        "balance",
-        "cost",
-        "income",
-        "limit",
-        "price",
-        "rate",
-        "ratio",
-        "score",
-        "total",
-    ]
-)
+_MEASURE_WORDS = "age aged amount balance cost income limit price rate ratio score total"
+_MEASURES = frozenset(_MEASURE_WORDS.split())
 _DATE_WORDS = frozenset(_CALENDAR.split())
 _BEFORE_DATES = _DATE_WORDS | {"in", "on", "since", "during", "from"}
 

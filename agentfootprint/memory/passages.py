@@ -15,13 +15,6 @@ from .extras import load
 
 Format: TypeAlias = Literal["text", "markdown", "html", "pdf"]
 
-FORMATS: dict[str, Format] = {
-    **dict.fromkeys([".txt", ".text", ".rst"], "text"),
-    **dict.fromkeys([".md", ".markdown", ".mdx"], "markdown"),
-    **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
-    ".pdf": "pdf",
-}
-
 _FRONT_MATTER = re.compile(r"---\n(\w[\w-]*:.*?)\n---(?:\n|\Z)", re.DOTALL)
 _EMBEDDED_FILE = re.compile(r"data:[\w/+.-]{1,100};base64,[A-Za-z0-9+/=]+")
 _NOT_CONTENT = "title, script, style, template, noscript, nav, svg, [role=navigation], [hidden], a.headerlink"

@@ -10,7 +10,7 @@ from footprint import InvalidUsage
 from ..context.context import Context
 from ..context.injection import Injection
 from ..tools import Tool, ToolError
-from .documents import Documents
+from .documents import Documents, check_count
 from .events import surviving_outages
 from .passages import Passage
 from .text import clip
@@ -59,8 +59,7 @@ def _check(source: object, k: object) -> None:
         raise InvalidUsage(
             f"Pass Documents, Brave(), Tavily() or an object with search(), not {source!r:.80}."
         )
-    if type(k) is not int or k < 1:
-        raise InvalidUsage(f"k={k!r} must be a count above zero.")
+    check_count(k)
 
 
 async def _search(source: Searchable, ctx: Context[Any], query: str, k: int) -> Sequence[Passage]:

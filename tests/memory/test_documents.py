@@ -241,3 +241,9 @@ async def test_a_tenants_documents_are_its_own():
         await Documents().add("Meant to be private.", identity=acme)
     await documents.store.forget(Identity("acme"))
     assert not await documents.search("merger", identity=acme)
+
+
+@pytest.mark.parametrize("k", [-1, 0, "5"])
+async def test_a_search_for_no_count_of_passages_is_refused(k):
+    with pytest.raises(InvalidUsage, match="above zero"):
+        await Documents().search("walrus", k)
