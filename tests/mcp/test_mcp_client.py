@@ -24,6 +24,7 @@ from agentfootprint import (
     tool_call,
 )
 from agentfootprint.integrations.mcp import MCP, MCPUnavailable, connection
+from agentfootprint.patterns import reflection
 from agentfootprint.phases import Phases
 from footprint import InvalidUsage
 from tests.mcp.shop_server import NAMES, PNG, shop
@@ -334,6 +335,7 @@ COMPOSED = {
     "when": lambda agent: Conditional.create().when(agent, str.upper).otherwise(str.lower).build(),
     "nested": lambda agent: Loop.create().repeat(COMPOSED["step"](agent)).times(1).build(),
     "tool": lambda agent: caller(COMPOSED["step"](agent).as_tool()),
+    "pattern": lambda agent: reflection(agent, agent),
     "phase": lambda agent: Phases.create(mock("Done.")).phase("one", "Work.", agents=[agent]).build(),
 }
 
