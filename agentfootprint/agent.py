@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, overload
 from typing_extensions import TypeForm, TypeVar
 
 from footprint import Identity, InvalidUsage, Store
-from footprint.frame import Around, scrubber
+from footprint.around import Around
+from footprint.frozen import scrubber
 from footprint.leases import new_id
 from footprint.plan import Plan
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from footprint import Usage
@@ -11,8 +11,10 @@ from footprint.events import OWN_EVENTS, Event, EventView, derives, error_text
 from footprint.records import Begin, Commit, Finish, name_at
 
 from . import keys
-from .context.ledger import Ledger
 from .messages import Entry, ToolCall, message_of
+
+if TYPE_CHECKING:
+    from .context.ledger import Ledger
 
 OWN_EVENTS.update({"model", "tool", "content"})
 
@@ -196,6 +198,8 @@ _ledgers: WeakKeyDictionary[EventView, Ledger] = WeakKeyDictionary()
 
 
 def _billed(record: Finish, usage: Usage, view: EventView) -> Iterator[Event]:
+    from .context.ledger import Ledger
+
     ledger = (_ledgers.get(view) or _ledgers.setdefault(view, Ledger(view.records))).through(view.seq)
     cache = ledger.reports[record.path]
     if cache.outcome == "hit":

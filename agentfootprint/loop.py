@@ -14,7 +14,8 @@ from .context.compaction.window import learn_window
 from .context.context import Context
 from .context.prompt import prompt_of
 from .messages import Entry
-from .model_call import ask_model
+from .model_call import effect_for, send
+from .model_hooks import send_through
 from .models.errors import ContextOverflow
 from .output import Revise
 from .spec import Working
@@ -71,10 +72,18 @@ async def compose(scope: Scope) -> None:
 
 
 async def call_model(scope: Scope) -> str:
+    working, prompt = Working.of(scope), prompt_of(scope)
+    capabilities, provider = working.layout(scope).capabilities, working.provider
+    request = prompt.request(scope.get(keys.PASSING, ()), capabilities, scope[keys.ITERATION])
+    if working.spec.cache:
+        request.cache = working.spec.cache
     try:
-        reply = await ask_model(scope, Working.of(scope))
+        if hooks := working.hooks["model"]:
+            reply = await send_through(hooks, scope, provider, request, prompt)
+        else:
+            reply = await send(scope, provider, request, prompt, effect_for(provider))
     except ContextOverflow:
-        if not learn_window(scope, Working.of(scope)):
+        if not learn_window(scope, working):
             raise
         return "too_long"
     scope.put((keys.TRANSCRIPT, "append", reply))

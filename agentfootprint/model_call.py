@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from time import time
 from typing import Any
 
-from footprint import Event, InvalidUsage, Scope, Usage
+from footprint import Event, Scope
 from footprint.effects import Effect, perform
-from footprint.frozen import freeze
 
-from . import keys
-from .context.prompt import Prompt, prompt_of
-from .events import ModelReplaced, Reasoning, StreamReset, Token
-from .messages import Entry, Message, ToolCall, ToolSpec, entry_of
-from .middleware.hooks import ModelContext, onion
+from .context.prompt import Prompt
+from .events import Reasoning, StreamReset, Token
+from .messages import Entry
 from .models.protocol import Provider, Reply, Request, Stream
-from .models.registry import provider_for
-from .models.wrapper import capabilities_of, name_of, priced
-from .spec import Working
-from .transcript import reply_entry
+from .models.wrapper import priced
+from .transcript import Scrub, reply_entry
 
 
 class LiveStream(Stream):
@@ -53,67 +49,13 @@ class LiveStream(Stream):
             self._audience.publish(event)
 
 
-async def ask_model(scope: Scope, working: Working) -> Entry:
-    """The reply's transcript entry."""
-    prompt = prompt_of(scope)
-    capabilities = working.layout(scope).capabilities
-    request = prompt.request(scope.get(keys.PASSING, ()), capabilities, scope[keys.ITERATION])
-    if working.spec.cache:
-        request.cache = working.spec.cache
-    if not (hooks := working.hooks["model"]):
-        return await _send(scope, working.provider, request, prompt, _effect(working.provider))
-
-    ctx = ModelContext(scope, request, working.provider)
-    answers: list[Entry] = []
-
-    async def send() -> Reply:
-        provider, outgoing, amended = ctx.provider, request, None
-        if "request" in vars(ctx):
-            outgoing = replace(ctx.request)
-        if provider is not working.provider:
-            provider = provider_for(provider)
-            outgoing = outgoing.rewritten(capabilities_of(provider))
-        if outgoing is not request:
-            amended = _amend(scope, request, outgoing)
-        if answers:
-            LiveStream(scope).reset()
-        effect = _effect(provider, amended, ctx.timeout)
-        stand_in = "" if ctx.provider is working.provider else name_of(provider)
-        entry = await _send(scope, provider, outgoing, prompt, effect, ctx.screens, stand_in)
-        answers.append(entry)
-        return _reply_of(entry, effect)
-
-    reply = await onion(hooks, ctx, send)
-    if answers and (reply is None or _says(reply, answers[-1])):
-        return answers[0] if len(answers) == 1 else _in_place_of_others(scope, answers[-1])
-    if not isinstance(reply, Reply | str):
-        raise InvalidUsage(
-            f"A model hook returns the Reply of next(), another Reply or text, not {reply!r:.80}."
-        )
-    entry = next((entry for entry in answers if _says(reply, entry)), None) or reply_entry(
-        Reply(reply) if isinstance(reply, str) else replace(reply, native=None),
-        prompt.call_ids,
-        scope.frame.scrub,
+def effect_for(provider: Provider, amended: Any = None, timeout: float | None = None) -> Effect:
+    return Effect(
+        "model", "model", "acts" if getattr(provider, "acts", False) else "read_only", "", amended, 0, timeout
     )
-    stream = LiveStream(scope)  # whoever watches must end up with the text that counts
-    if answers:
-        stream.reset()
-    if entry["content"]:
-        stream.publish(Token(text=entry["content"]))
-    return _in_place_of_others(scope, entry)
 
 
-def _in_place_of_others(scope: Scope, entry: Entry) -> Entry:
-    scope.note(ModelReplaced.type, freeze({"text": entry["content"], "calls": entry.get("calls", ())}))
-    return entry
-
-
-def _effect(provider: Provider, amended: Any = None, timeout: float | None = None) -> Effect:
-    safety: Any = "acts" if getattr(provider, "acts", False) else "read_only"
-    return Effect("model", "model", safety, detail=amended, timeout=timeout)
-
-
-async def _send(
+def send(
     scope: Scope,
     provider: Provider,
     request: Request,
@@ -121,82 +63,39 @@ async def _send(
     effect: Effect,
     screens: Sequence[Callable[[Reply], Awaitable[Reply]]] = (),
     stand_in: str = "",
-) -> Entry:
-    def keep(answer: Reply | str) -> Entry:  # a person may give it, for a call in doubt
-        reply = priced(answer, provider)
-        return reply_entry(reply, prompt.call_ids, scope.frame.scrub)
-
-    async def complete(inner: Scope) -> Reply:
-        request.stream = stream = LiveStream(inner, bool(screens))
-        try:
-            reply = await provider.complete(request)
-        except BaseException:  # a timeout comes as a cancellation
-            if stream.streamed:
-                stream.reset()
-            raise
-        reply = priced(reply, provider)
-        effect.usage = reply.usage.row()
-        if screens or stand_in:
-            reply = replace(reply, model=reply.model or stand_in)
-            for screen in screens:
-                reply = await screen(reply)
-        if reply.text and not stream.streamed and inner.frame.run.audience.listeners:
-            stream.publish(Token(text=inner.frame.scrub(reply.text)))
-        return reply
-
-    effect.keep = keep
-    entry: Entry = await perform(scope, effect, complete)
-    return entry
+) -> Awaitable[Entry]:
+    """The reply's transcript entry. `stand_in` names a model that a hook put in place of the agent's."""
+    effect.keep = partial(_entry, provider, prompt, scope.frame.scrub)
+    return perform(scope, effect, partial(_complete, provider, request, effect, screens, stand_in))
 
 
-def _reply_of(entry: Entry, effect: Effect) -> Reply:
-    get = entry.get
-    calls = [ToolCall(call["name"], call["args"], call["id"]) for call in get("calls", ())]
-    usage = Usage(*effect.usage or ())
-    return Reply(entry["content"], calls, usage, get("stop", "end"), get("native"), get("model", ""))
+def _entry(provider: Provider, prompt: Prompt, scrub: Scrub, answer: Reply | str) -> Entry:
+    return reply_entry(
+        priced(answer, provider), prompt.call_ids, scrub
+    )  # text is a person's, for a call in doubt
 
 
-def _says(reply: Any, entry: Entry) -> bool:
-    """Whether a hook's reply is still the recorded one, which it may have changed in place."""
-    return (
-        isinstance(reply, Reply)
-        and reply.text == entry["content"]
-        and reply.stop == entry.get("stop", "end")
-        and [{"id": c.id, "name": c.name, "args": c.args} for c in reply.calls] == entry.get("calls", [])
-    )
-
-
-def _amend(scope: Scope, laid_out: Request, sent: Request) -> Mapping[str, Any] | None:
-    """Redact what hooks changed in a request, and describe it so that the journal shows what went out."""
-    scrub, changes = scope.frame.scrub, dict[str, Any]()
-    if sent.system != laid_out.system:
-        sent.system = changes["system"] = scrub(sent.system)
-    if list(sent.tools) != list(laid_out.tools):
-        changes["tools"] = [
-            {"name": t.name, "description": scrub(t.description), "parameters": t.parameters}
-            for t in sent.tools
-        ]
-        sent.tools = [ToolSpec(**spec) for spec in changes["tools"]]
-        sent.declared, sent.deferred, sent.restricted = None, (), False
-        sent.messages = [message for message in sent.messages if message.role != "tools"]
-    if sent.messages != laid_out.messages:
-        positions = {id(message): position for position, message in enumerate(laid_out.messages)}
-        sent.messages = [m if id(m) in positions else _redacted(m, scope) for m in sent.messages]
-        pieces: list[Any] = []  # ranges of the laid-out messages, and new entries
-        for message in sent.messages:
-            if (at := positions.get(id(message))) is None:
-                pieces.append(entry_of(message))
-            elif pieces and isinstance(pieces[-1], list) and pieces[-1][1] == at:
-                pieces[-1][1] += 1
-            else:
-                pieces.append([at, at + 1])
-        changes["messages"] = pieces
-    amended: Mapping[str, Any] | None = freeze(changes) if changes else None
-    return amended
-
-
-def _redacted(message: Message, scope: Scope) -> Message:
-    scrub, content = scope.frame.scrub, message.content
-    parts: list[Any] = [scrub(part) if isinstance(part, str) else part for part in message.parts]
-    calls = [replace(call, args=scrub(freeze(call.args))) for call in message.calls] or message.calls
-    return replace(message, content=parts[0] if isinstance(content, str) else parts, calls=calls)
+async def _complete(
+    provider: Provider,
+    request: Request,
+    effect: Effect,
+    screens: Sequence[Callable[[Reply], Awaitable[Reply]]],
+    stand_in: str,
+    inner: Scope,
+) -> Reply:
+    request.stream = stream = LiveStream(inner, bool(screens))
+    try:
+        reply = await provider.complete(request)
+    except BaseException:  # a timeout comes as a cancellation
+        if stream.streamed:
+            stream.reset()
+        raise
+    reply = priced(reply, provider)
+    effect.usage = reply.usage.row()
+    if screens or stand_in:
+        reply = replace(reply, model=reply.model or stand_in)
+        for screen in screens:
+            reply = await screen(reply)
+    if reply.text and not stream.streamed and inner.frame.run.audience.listeners:
+        stream.publish(Token(text=inner.frame.scrub(reply.text)))
+    return reply

@@ -19,7 +19,7 @@ from .context.ledger import CacheReport, Ledger
 from .context.prompt import Prompt
 from .messages import Entry, Message, ToolSpec, message_of
 from .models.protocol import Request
-from .spec import capabilities_of
+from .spec import recorded_capabilities
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,7 +151,7 @@ def sent_requests(trace: footprint.Trace, only: int | None = None) -> Iterator[S
             continue
         answered = max((n for n, entry in enumerate(news) if entry["role"] == "assistant"), default=0)
         request = prompt.fold(news).request(
-            state.get(keys.PASSING, ()), capabilities_of(state[keys.MODEL]), iteration
+            state.get(keys.PASSING, ()), recorded_capabilities(state[keys.MODEL]), iteration
         )
         begin, finish = calls.get(f"{frame}call_model#{iteration}", (None, None))
         if begin and begin.detail:

@@ -87,7 +87,7 @@ class Signature:
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """Typed values, or a ValueError that says what is wrong."""
         try:
-            return vars(self._validate(to_json(args)))
+            return vars(self._validate(to_json(dict(args))))
         except ValidationError as error:
             refused = {str(problem["loc"][0]) for problem in error.errors() if problem["loc"]}
             if mended := {name: value for name in refused if (value := _parsed(args.get(name))) is not None}:

@@ -20,6 +20,7 @@ from .context.prompt import Prompt
 from .middleware.hooks import Hook
 from .models.protocol import CacheStrategy, Capabilities, Provider
 from .models.registry import provider_for
+from .models.wrapper import capabilities_of, name_of
 from .output import OutputType
 from .tools import Tool
 
@@ -28,8 +29,6 @@ Compactor = Callable[[Context[Any], Prompt, "Working"], Awaitable[Mapping[str, A
 
 Screen = Callable[[Context[Any], Mapping[str, Any]], Awaitable[Mapping[str, Any] | None]]
 """Called with each message that is sent to a live run. It returns the entry to hear, or None to drop it."""
-
-_SAFE = Capabilities()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -76,11 +75,10 @@ class Working:
     def layout(self, scope: Scope) -> Layout:
         """For today's model, or on a replay for the recorded one."""
         if self._layout is None or scope.frame.run.replay:
-            capabilities = getattr(self.provider, "capabilities", _SAFE)
-            name = getattr(self.provider, "name", None) or type(self.provider).__name__
+            name, capabilities = name_of(self.provider), capabilities_of(self.provider)
             model = scope.observe(keys.MODEL, _described(name, capabilities))
             if scope.frame.run.replay:
-                name, capabilities = model["name"], capabilities_of(model)
+                name, capabilities = model["name"], recorded_capabilities(model)
             tools = self.spec.composer.tools_without(scope.frame.run.journal.fork.get("without", ()))
             self._layout = Layout(name, capabilities, tools, self.spec.output, self._scrub)
         return self._layout
@@ -111,5 +109,5 @@ def _described(name: str, capabilities: Capabilities) -> Mapping[str, Any]:
     return FrozenDict(name=name, **unusual)
 
 
-def capabilities_of(model: Mapping[str, Any]) -> Capabilities:
+def recorded_capabilities(model: Mapping[str, Any]) -> Capabilities:
     return Capabilities(**{f.name: model[f.name] for f in fields(Capabilities) if f.name in model})

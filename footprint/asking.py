@@ -13,6 +13,7 @@ from .errors import InvalidAnswer
 from .frozen import freeze, thaw
 from .records import Ask, Suspend
 from .scope import Scope
+from .threads import resolved
 
 _BARRIER_TICKS = 50
 
@@ -82,8 +83,8 @@ async def _accepted(scope: Scope, ask: Ask, accept: Callable[[str, Any], Any]) -
 
 
 async def ask(scope: Scope, question: Any, annotation: Any) -> Any:
-    adapter = declare(annotation).adapter
-    question = scope.frame.scrub(described(question))
+    declared = declare(annotation)
+    adapter, question = declared.adapter, scope.frame.scrub(described(question))
 
     def accept(_: str, value: Any) -> Any:
         from pydantic_core import to_json
@@ -93,7 +94,7 @@ async def ask(scope: Scope, question: Any, annotation: Any) -> Any:
         except ValueError:  # as strict as JSON allows: a dict makes a model, but "no" is no bool
             return adapter.validate_json(to_json(thaw(value), fallback=encode), strict=True, by_name=True)
 
-    detail = {"question": question, "schema": adapter.json_schema()}
+    detail = {"question": question, "schema": declared.json_schema}
     return await pause(scope, scope.address(f"?question:{digest(question)}"), "question", detail, accept)
 
 
@@ -107,8 +108,6 @@ async def approval(
     approver: Callable[[], Awaitable[Any]] | None = None,
 ) -> tuple[str, Any]:
     """("approve", edited arguments or None) or ("deny", reason). A recorded pause outranks `needed`."""
-    from .threads import resolved
-
     path = scope.address(f"?approval:{digest([name, args])}")
     if path not in scope.frame.run.past.asks:
         if not await resolved(needed()):

@@ -39,6 +39,10 @@ class Declared:
 
         return TypeAdapter(self.annotation)
 
+    @functools.cached_property
+    def json_schema(self) -> Any:
+        return freeze(self.adapter.json_schema())
+
     def load(self, data: Any) -> Any:
         return read_only(self.copy(data))
 

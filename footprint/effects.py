@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +10,8 @@ from time import time
 from typing import Any, NoReturn
 
 from .asking import approval, open_pause, pause, wait
-from .codec import described, digest
-from .declared import declare, needs_declaring, return_type
 from .differences import refuse_difference
-from .errors import Denied, InvalidUsage, InvalidValue, OutcomeUnknown, ResultLost
+from .errors import Denied, InvalidUsage, InvalidValue, OutcomeUnknown
 from .failures import blame, blamed, recorded, revived
 from .frozen import freeze
 from .past import PastEffect
@@ -22,7 +19,6 @@ from .records import Begin, Finish, Safety, Suspend, name_at
 from .run import Strand
 from .scope import Scope, current_scope, labelled
 from .state import as_deltas, from_deltas
-from .threads import off_loop
 
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 8.0
 _SIBLING_PATIENCE = 2.0
@@ -36,7 +32,7 @@ def safety_of(name: str, idempotent: bool, read_only: bool, retries: int) -> Saf
     return "read_only" if read_only else "idempotent" if idempotent else "acts"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Effect:
     name: str
     kind: str
@@ -75,8 +71,9 @@ async def perform(scope: Scope, effect: Effect, body: Callable[[Scope], Awaitabl
                 scope.unreached(), f" (it calls {effect.name!r} with {effect.detail!r:.300})"
             )
         await run.past_the_end(scope.strand, path, repr(effect.name))
-    finish = await (_continue(scope, effect, path, past) if past else _admit(scope, effect, path, label))
-    if finish:
+    if (past or run.past.inside or run.inheritance) and (
+        finish := await (_continue(scope, effect, path, past) if past else _admit(scope, effect, path, label))
+    ):
         run.record(finish)
         return _restore(scope, finish)
 
@@ -84,7 +81,7 @@ async def perform(scope: Scope, effect: Effect, body: Callable[[Scope], Awaitabl
     while True:
         attempt += 1
         try:
-            return await _attempt(scope, effect, path, body, may_retry=failures < effect.retries)
+            return await _attempt(scope, effect, path, body, failures < effect.retries)
         except _InDoubt:
             await _doubt(scope, effect, path, attempt)
         except asyncio.CancelledError:
@@ -209,7 +206,16 @@ async def _attempt(
         run.record(Begin(path, time(), effect.kind, effect.safety, effect.detail))
         if run.saver and effect.safety != "read_only":
             await _make_start_durable(inner)
-        finish, error = await _outcome(inner, effect, body, may_retry)
+        value = error = None
+        try:
+            value = await (body(inner) if effect.timeout is None else _within(effect, body(inner)))
+        except Exception as raised:
+            error = raised
+        if run.open and _waits_on_a_pause(inner, effect, error):
+            await strand.park()
+        finish = (
+            _failure(inner, effect, error, may_retry) if error is not None else _success(inner, effect, value)
+        )
         run.record(finish)
         if run.saver and acts:
             await run.sync()
@@ -218,7 +224,7 @@ async def _attempt(
         current_scope.reset(token)
         run.acting.discard(path)
         strand.close()
-    if finish.error and error:
+    if finish.error and error is not None:
         blame(error, path)
         raise _Retry if finish.error.get("retry") else error
     if inner.reads or inner.writes:
@@ -234,39 +240,38 @@ async def _make_start_durable(inner: Scope) -> None:
         raise
 
 
-async def _outcome(
-    inner: Scope, effect: Effect, body: Callable[[Scope], Awaitable[Any]], may_retry: bool
-) -> tuple[Finish, Exception | None]:
-    frame, run, path = inner.frame, inner.frame.run, inner.path
-    value = error = None
-    try:
-        value = await (body(inner) if effect.timeout is None else _within(effect, body(inner)))
-    except Exception as raised:
-        error = raised
-    unknown = error is not None and effect.safety == "acts" and _leaves_unknown(error)
-    for pause_id in run.abandoned.intersection(run.paused_inside(path)) if unknown else ():
-        del run.open[pause_id]  # the doubt about this effect comes first
-    if run.open and run.paused_inside(path):
-        await inner.strand.park()
-    if error is None:
-        if run.past.inside:
-            inner.refuse_unreached(inner.unreached())
-        writes = as_deltas(frame.state, inner.writes) if inner.writes else ()
-        return Finish(
-            path, time(), effect.keep(value), effect.usage, tuple(inner.reads), writes, inner.checks
-        ), None
-    if unknown:
+def _waits_on_a_pause(inner: Scope, effect: Effect, error: Exception | None) -> bool:
+    run = inner.frame.run
+    if _leaves_unknown(effect, error):
+        for pause_id in run.abandoned.intersection(run.paused_inside(inner.path)):
+            del run.open[pause_id]  # the doubt about this effect comes first
+    return bool(run.paused_inside(inner.path))
+
+
+def _success(inner: Scope, effect: Effect, value: Any) -> Finish:
+    frame = inner.frame
+    if frame.run.past.inside:
+        inner.refuse_unreached(inner.unreached())
+    writes = as_deltas(frame.state, inner.writes) if inner.writes else ()
+    return Finish(
+        inner.path, time(), effect.keep(value), effect.usage, tuple(inner.reads), writes, inner.checks
+    )
+
+
+def _failure(inner: Scope, effect: Effect, error: Exception, may_retry: bool) -> Finish:
+    if _leaves_unknown(effect, error):
         raise _InDoubt
     facts = recorded(error)
-    facts["message"] = frame.scrub(facts["message"])
+    facts["message"] = inner.frame.scrub(facts["message"])
     if may_retry and not isinstance(error, effect.final):
         facts |= {"retry": True, "reopened": blamed(error)}
-    return Finish(path, time(), None, effect.usage, checks=inner.checks, error=freeze(facts)), error
+    return Finish(inner.path, time(), None, effect.usage, checks=inner.checks, error=freeze(facts))
 
 
-def _leaves_unknown(error: Exception | None) -> bool:
+def _leaves_unknown(effect: Effect, error: Exception | None) -> bool:
     kinds = (TimeoutError, OutcomeUnknown)
-    return isinstance(error, kinds) or (isinstance(error, ExceptionGroup) and bool(error.subgroup(kinds)))
+    in_group = isinstance(error, ExceptionGroup) and bool(error.subgroup(kinds))
+    return effect.safety == "acts" and (isinstance(error, kinds) or in_group)
 
 
 async def _within(effect: Effect, work: Awaitable[Any]) -> Any:
@@ -288,43 +293,3 @@ def _restore(scope: Scope, finish: Finish) -> Any:
     if finish.reads or finish.writes:
         scope.absorb(finish.reads, from_deltas(scope.frame.state, finish.writes))
     return finish.value
-
-
-async def once(
-    scope: Scope,
-    name: str,
-    fn: Callable[..., Any],
-    args: Sequence[Any],
-    *,
-    idempotent: bool = False,
-    read_only: bool = False,
-    retries: int = 0,
-    timeout: float | None = None,
-) -> Any:
-    if not isinstance(name, str) or not callable(fn):
-        raise InvalidUsage("Use once(name, fn, *args): pass the function itself, without calling it.")
-    annotation, scrub = return_type(fn), scope.frame.scrub
-    declared = declare(annotation) if needs_declaring(annotation) else None
-
-    def keep(value: Any) -> Any:
-        try:
-            try:
-                return scrub(freeze(value) if declared is None else declared.dump(value))
-            except InvalidValue:
-                if declared is None or not isinstance(value, dict | list | str | int):
-                    raise
-                return scrub(declared.dump(declared.copy(value)))  # an answer comes as plain data
-        except (InvalidValue, ValueError) as error:
-            kind = ResultLost if safety == "acts" else InvalidValue
-            raise kind(f"Can't record the result of {name!r} in {scope.path}: {error}.") from None
-
-    def body(_: Scope) -> Awaitable[Any]:
-        return fn(*args) if inspect.iscoroutinefunction(fn) else off_loop(fn, *args)
-
-    deps = scope.frame.run.deps
-    shown = scrub(described(tuple("deps" if arg is deps and deps is not None else arg for arg in args)))
-    detail = freeze({"args": {str(position): arg for position, arg in enumerate(shown)}}) if args else None
-    safety = safety_of(name, idempotent, read_only, retries)
-    effect = Effect(name, "once", safety, digest(shown) if args else "", detail, retries, timeout, keep=keep)
-    stored = await perform(scope, effect, body)
-    return stored if declared is None else declared.load(stored)

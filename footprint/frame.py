@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from time import time
+from types import NoneType
 from typing import Any
 
+from .around import Around
 from .codec import digest
-from .declared import store
 from .differences import refuse_difference
 from .errors import Diverged, InvalidUsage, MissingKey
 from .failures import redacted
-from .frozen import map_strings
+from .frozen import scrubber
 from .identity import Identity
 from .limits import Budget
 from .listeners import Listener, Watched
@@ -22,7 +22,7 @@ from .plan import Node, Plan
 from .records import Commit, Exit, ends_stage
 from .run import Run, Strand
 from .scope import Scope
-from .state import MISSING, State, Write, apply, as_deltas, from_deltas, public_state, typed
+from .state import State, Write, apply, as_deltas, from_deltas
 
 DEFAULT_STEPS = 100_000
 MAX_NESTING = 32
@@ -56,7 +56,8 @@ class Frame:
         self.scrub = scrubber(self.redactors)
         self.guarded = bool(self.schema or self.redactors)
         self.written: list[Write] | None = [] if shared else None
-        self._recorded: deque[Commit] = deque()
+        self._recorded: list[Commit] = []
+        """The commits that the walk has yet to pass, last first."""
 
     @property
     def identity(self) -> Identity:
@@ -88,7 +89,7 @@ class Frame:
         return facts
 
     def output(self) -> Any:
-        return output_of(self.plan, self.state)
+        return self.plan.output_of(self.state)
 
     @contextmanager
     def listening(self, path: str) -> Iterator[None]:
@@ -111,10 +112,9 @@ class Frame:
     async def execute(self, path: str, state: State, strand: Strand) -> None:
         run, past = self.run, self.run.past
         self.path, self.prefix, self.state, self.strand = path, path and path + "/", state, strand
-        self._recorded = deque(past.commits.get(self.prefix, ()))
-        raised = {k: v for k, v in past.limits.items() if not path or (self.prefix, k) in past.stops}
+        self._recorded = past.commits.get(self.prefix, [])[::-1]
         start = len(run.journal.records) if path and path not in past.entered else run.journal.copied
-        self.budget = Budget(self.plan.limits.updated(raised), self.prefix, start)
+        self.budget = Budget(self.plan.limits.updated(past.raised_limits(self.prefix)), self.prefix, start)
         seconds = None if run.replay else self.budget.limits.seconds
         timer = None if seconds is None else run.loop.call_later(seconds, self._out_of_time)
         failure = None
@@ -130,7 +130,7 @@ class Frame:
         if failure:  # outside the handler, so that no chain leads back to the original
             raise failure
         if run.replay and self._recorded:
-            self._refuse(self._recorded[0].path)
+            self._refuse(self._recorded[-1].path)
         if self.plan.output is not None and self.written is None and self.plan.output not in state:
             raise MissingKey(f"{self.plan.name!r} ended, and no stage wrote its output {self.plan.output!r}.")
         if path not in past.exited:
@@ -140,44 +140,46 @@ class Frame:
         run, nodes, state, strand, prefix = self.run, self.plan.nodes, self.state, self.strand, self.prefix
         visits = [0] * len(nodes)
         at = self._catch_up(visits)
-        owner = next(f for f in self.chain() if f.written is None or f.budget.limits.steps is not None)
+        owner = self
+        while owner.parent and owner.written is not None and owner.budget.limits.steps is None:
+            owner = owner.parent
         steps = DEFAULT_STEPS if owner.budget.limits.steps is None else owner.budget.limits.steps
         plain = not (run.replay or self.written is not None)
         add, end = run.journal.add, len(nodes)
-        stems = [f"{prefix}{node.name}#" for node in nodes]
+        writes: Sequence[Write]
         while at < end:
             node = nodes[at]
             visits[at] = visit = visits[at] + 1
-            path = f"{stems[at]}{visit}"
+            path = f"{prefix}{node.name}#{visit}"
             scope = Scope(self, strand, path, state)
             if run.halted:
                 await strand.park()
             # A stage that failed left no commit, so the next one may be that of a hook which caught it.
-            if run.replay and self._recorded and self._recorded[0].path not in (path, prefix + "@after#1"):
-                self._refuse(self._recorded[0].path, path)
+            if run.replay and self._recorded and self._recorded[-1].path not in (path, prefix + "@after#1"):
+                self._refuse(self._recorded[-1].path, path)
             outcome = node.fn(scope)
             if outcome is not None and hasattr(outcome, "__await__"):
                 outcome = await outcome
-            if node.kind == "stage":
+            if (kind := node.kind) == "stage":
                 if outcome is not None and type(outcome) is dict:
                     raise InvalidUsage(f"{path} returned a dict, which is lost. Write scope[key] = value.")
                 outcome, at = None, node.next
-            elif node.kind == "loop":
+            elif kind == "loop":
                 outcome = bool(outcome)
                 at = node.targets[True] if outcome else node.next
                 if outcome and visit >= steps:
                     await scope.stop("steps", frame=owner)
-            elif node.kind == "decide":
+            elif kind == "decide":
                 at = node.targets[outcome := _label(node, outcome, path)]
             else:
                 self.selected = outcome = _labels(node, outcome, path)
                 at = node.next
             if plain and not (run.open or run.past.inside or run.closing):  # `commit`, without its rare cases
-                scope.sealed, writes = True, scope.writes
-                if writes:
-                    writes = as_deltas(state, writes)
+                scope.sealed, writes = True, ()
+                if scope.writes:
+                    writes = as_deltas(state, scope.writes)
                     state.update(scope.local)
-                add(Commit(path, now := time(), tuple(scope.reads), writes or (), outcome, scope.checks))
+                add(Commit(path, now := time(), tuple(scope.reads), writes, outcome, scope.checks))
                 if now > run.breathe_at:
                     await run.breathe()
             else:
@@ -196,7 +198,7 @@ class Frame:
         if run.replay:
             if not self._recorded:
                 await run.past_the_end(self.strand, scope.path, "a stage")
-            self._compare(self._recorded.popleft(), record)
+            self._compare(self._recorded.pop(), record)
         self.state.update(scope.local)
         if self.written is not None:
             self.written += scope.writes
@@ -205,13 +207,13 @@ class Frame:
             await run.breathe()
 
     def expected_writes(self) -> Sequence[Write]:
-        return self._recorded[0].writes if self._recorded else ()
+        return self._recorded[-1].writes if self._recorded else ()
 
     def restore(self, path: str) -> bool:
         """Apply the stage's recorded commit, if that comes next."""
-        if not self._recorded or self._recorded[0].path != path:
+        if not self._recorded or self._recorded[-1].path != path:
             return False
-        writes = self._recorded.popleft().writes
+        writes = self._recorded.pop().writes
         if self.written is not None:
             self.written += from_deltas(self.state, writes)
         apply(self.state, writes)
@@ -226,7 +228,7 @@ class Frame:
         skip = len(self.prefix)
         if not run.replay:
             self.restore(self.prefix + "@before#1")
-        paths = [commit.path for commit in recorded if commit.path[skip] != "@"]
+        paths = [commit.path for commit in reversed(recorded) if commit.path[skip] != "@"]
         if run.replay:  # only what a fork copied is taken as given
             copied = run.journal.records[: 0 if self.path else run.journal.copied]
             paths = paths[: sum(ends_stage(r) and r.path[0] != "@" for r in copied)]
@@ -240,7 +242,7 @@ class Frame:
                 at = nodes[at].next
             if at == len(nodes) or path[skip:] != f"{nodes[at].name}#{visits[at] + 1}":
                 self._refuse(path)
-            outcome = recorded[0].outcome if recorded else None
+            outcome = recorded[-1].outcome if recorded else None
             if not self.restore(path):
                 return at
             visits[at] += 1
@@ -278,65 +280,6 @@ class Frame:
             self.run.halt("seconds")
 
 
-class Around:
-    """Code that wraps a whole walk. It has one stage before the walk and one after."""
-
-    def __init__(self, frame: Frame) -> None:
-        self.frame = frame
-        self._proceeded = False
-        self.scope = self._open("@before")
-
-    async def proceed(self) -> Any:
-        """Walk the chart, and return its output."""
-        if self._proceeded:
-            raise InvalidUsage(
-                "A turn hook can call next() only once. To try again, use .validate() or a Loop."
-            )
-        self._proceeded = True
-        await self._close()
-        try:
-            await self.frame.walk()
-        finally:
-            self.scope = self._open("@after")
-        return self.frame.output()
-
-    async def execute(self) -> None:
-        plan = self.frame.plan
-        assert plan.around and plan.output
-        output = await plan.around(self)
-        if plan.output not in self.frame.state or not self._proceeded or output != self.frame.output():
-            self.scope[plan.output] = output
-        await self._close()
-
-    def _open(self, name: str) -> Scope:
-        frame = self.frame
-        return Scope(frame, frame.strand, f"{frame.prefix}{name}#1", frame.state)
-
-    async def _close(self) -> None:
-        frame, scope = self.frame, self.scope
-        recorded = frame.run.past.commits.get(frame.prefix, ())
-        if frame.run.replay:
-            if any(commit.path == scope.path for commit in (*recorded[:1], *recorded[-1:])) or scope.writes:
-                await frame.commit(scope)
-        elif frame.restore(scope.path):
-            scope.sealed = True
-        elif scope.path.endswith("@before#1") and recorded:
-            scope.sealed = True  # the walk is past this point, so what it would write now comes too late
-        elif scope.writes or scope.checks or frame.run.open:
-            await frame.commit(scope)
-
-
-def scrubber(redactors: Sequence[Callable[[str], str]]) -> Callable[[Any], Any]:
-    """The function that redacts a frozen value."""
-
-    def scrub(value: Any) -> Any:
-        for redact in redactors:
-            value = map_strings(value, redact)
-        return value
-
-    return scrub
-
-
 def _labels(node: Node, outcome: Any, path: str) -> list[Any]:
     several = isinstance(outcome, Iterable) and not isinstance(outcome, str)
     chosen = {
@@ -347,44 +290,6 @@ def _labels(node: Node, outcome: Any, path: str) -> list[Any]:
 
 def _label(node: Node, outcome: Any, path: str) -> Any:
     label = getattr(outcome, "value", outcome)  # an enum is recorded by its value
-    if not isinstance(label, str | int | None) or label not in node.targets:
+    if not isinstance(label, (str, int, NoneType)) or label not in node.targets:
         raise InvalidUsage(f"{path} chose {outcome!r:.80}, but its branches are {list(node.targets)}.")
     return label
-
-
-def initial_state(
-    plan: Plan, scrub: Callable[[Any], Any], input: Any, extra: Any, inherited: Mapping[str, Any]
-) -> State:
-    """What a run of `plan` starts with, beyond what it inherits from its conversation."""
-    given = {**dict(extra or {}), **plan.start(input, scrub)}
-    for key, declared in plan.schema.items():
-        if declared.default and key not in given and key not in inherited:
-            given[key] = declared.default()
-    state: State = {}
-    for key, value in given.items():
-        if not isinstance(key, str):
-            raise InvalidUsage(f"The keys of a state are strings, not {key!r:.80}.")
-        if key.startswith("@"):
-            state[key] = value
-        else:
-            state[key] = scrub(
-                store(plan.schema, key, _validated(plan, key, value), f"the input of {plan.name!r}")
-            )
-    return state
-
-
-def _validated(plan: Plan, key: str, value: Any) -> Any:
-    try:
-        return declared.copy(value) if (declared := plan.schema.get(key)) else value
-    except ValueError as error:
-        raise InvalidUsage(f"The input {key!r} of {plan.name!r} doesn't fit its type: {error}") from None
-
-
-def output_of(plan: Plan, state: State) -> Any:
-    if plan.output is None:
-        return public_state(plan.schema, state)
-    held = state.get(plan.output, MISSING)
-    if held is MISSING:
-        raise MissingKey(f"No stage of {plan.name!r} wrote its output {plan.output!r}.")
-    declared = plan.schema.get(plan.output)
-    return declared.copy(typed({}, plan.output, held)) if declared else typed({}, plan.output, held)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -150,6 +150,21 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
         return FrozenDict({map_strings(k, change): map_strings(v, change) for k, v in value.items()})
     if isinstance(value, list | tuple | set | frozenset):
         return type(value)([map_strings(item, change) for item in value])
+    return value
+
+
+def scrubber(redactors: Sequence[Callable[[str], str]]) -> Callable[[Any], Any]:
+    """The function that redacts a frozen value."""
+
+    def scrub(value: Any) -> Any:
+        for redact in redactors:
+            value = map_strings(value, redact)
+        return value
+
+    return scrub if redactors else _unchanged
+
+
+def _unchanged(value: Any) -> Any:
     return value
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from time import time
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from .conversation import read_journal
 from .errors import (
@@ -22,8 +22,8 @@ from .errors import (
 )
 from .failures import describe
 from .fork import Inheritance, up_to_step
-from .frame import Frame, initial_state, scrubber
-from .frozen import freeze, plain
+from .frame import Frame
+from .frozen import freeze, plain, scrubber
 from .identity import NOBODY, Identity
 from .in_memory import DefaultStore
 from .inbox import Inbox
@@ -46,8 +46,7 @@ if TYPE_CHECKING:
 _RAISED_AS_THEMSELVES = (Conflict, Diverged, NotFound, InvalidAnswer)
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
+class Options(NamedTuple):
     identity: Identity | None = None
     deps: Any = None
     model: Any = None
@@ -73,7 +72,7 @@ class Hold:
             base = await turn.begin(run_id) if turn else {}
             info = self._opening_facts(run_id, self.identity) | ({"inherits": True} if base else {})
             opening = Enter(
-                "", time(), self.plan.name, initial_state(self.plan, self._scrub, input, state, base), info
+                "", time(), self.plan.name, self.plan.initial_state(self._scrub, input, state, base), info
             )
             journal = Journal([opening], base)
             saver = await self._create(journal, save=id_was_given or bool(turn))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from .codec import decode, encode
@@ -13,7 +12,7 @@ from .store import Log, Store
 class Inbox:
     def __init__(self, store: Store, run: Log, leases: Leases) -> None:
         self.store, self._leases = store, leases
-        self._log = replace(run, kind="inbox")
+        self._log = Log("inbox", run.id, run.owner, run.runnable)
         self._rows: list[Any] = []
 
     async def lock(self) -> None:

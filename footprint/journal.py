@@ -100,7 +100,7 @@ class Saver:
         self.saved = saved
         self._lock = asyncio.Lock()
         self._batch: tuple[int, list[Json], str] | None = None
-        self._writer: RowWriter | None = self._new_writer()
+        self._writer: RowWriter | None = None
 
     async def save(self) -> None:
         journal = self._journal

@@ -25,9 +25,9 @@ class Usage:
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
-    def row(self) -> list[Any]:
+    def row(self) -> tuple[Any, ...]:
         cost = self.cost if self.cost is None else float(self.cost) or 0
-        return [self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens, cost]
+        return self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens, cost
 
     def __add__(self, other: Usage) -> Usage:
         pairs = zip(self.row(), other.row(), strict=True)

@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import lru_cache
-from typing import Any, Protocol, runtime_checkable
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from .events import Event, EventView
 from .failures import redacted
@@ -31,8 +31,7 @@ class Recorder(Protocol):
         """Called with every event, in order."""
 
 
-@dataclass(frozen=True, slots=True)
-class Watched:
+class Watched(NamedTuple):
     """One hold on a run, or on the subflow at `path` within it."""
 
     journal: Journal
@@ -69,10 +68,16 @@ class Audience:
     def __init__(self, journal: Journal) -> None:
         self.listeners: tuple[Listener, ...] = ()
         self._journal = journal
-        self._view = EventView(journal.records, journal.run_id)
-        self._pending: deque[Awaitable[Any]] = deque()
         self._worker: asyncio.Task[None] | None = None
         self._watching: tuple[tuple[Watcher, str], ...] = ()
+
+    @cached_property
+    def _view(self) -> EventView:
+        return EventView(self._journal.records, self._journal.run_id)
+
+    @cached_property
+    def _pending(self) -> deque[Awaitable[Any]]:
+        return deque()
 
     @contextmanager
     def watched(self, watchers: Sequence[Watcher], what: Watched) -> Iterator[list[Listener]]:

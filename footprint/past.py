@@ -27,7 +27,7 @@ from .records import (
 )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class PastEffect:
     begin: Begin
     attempts: int = 1
@@ -62,7 +62,7 @@ class Past:
         self.limits: dict[str, Any] = {}
         self.stops: set[tuple[str, str]] = set()
         """Which frame reached which limit."""
-        self._asks_by_id: dict[str, Ask] = {}
+        self.asks_by_id: dict[str, Ask] = {}
         self._seen = 0
 
     @classmethod
@@ -92,7 +92,7 @@ class Past:
         for name in names:
             if name in self.answers:
                 del self.answers[name]
-                self.open[name] = self._asks_by_id[name]
+                self.open[name] = self.asks_by_id[name]
             elif effect := self.effects.get(name):
                 effect.finish, effect.suspended, effect.woken = None, True, True
                 self.inside[name.rpartition("/")[0]].pop(name, None)
@@ -103,8 +103,11 @@ class Past:
         while path := path.rpartition("/")[0]:
             self.asked_inside.setdefault(path, {})[ask.id] = None
 
-    def ask_by_id(self, pause_id: str) -> Ask | None:
-        return self._asks_by_id.get(pause_id)
+    def raised_limits(self, prefix: str) -> dict[str, Any]:
+        """Those that came with a claim. A subflow takes only the ones at which it stopped."""
+        return {
+            name: most for name, most in self.limits.items() if not prefix or (prefix, name) in self.stops
+        }
 
     def _add(self, record: Record) -> None:
         path = record.path
@@ -128,7 +131,7 @@ class Past:
             case Exit():
                 self.exited.add(path)
             case Ask():
-                self.asks[path] = self.open[record.id] = self._asks_by_id[record.id] = record
+                self.asks[path] = self.open[record.id] = self.asks_by_id[record.id] = record
                 self.locate(record)
                 self._place(path, needed=False)
             case Note():
@@ -142,12 +145,12 @@ class Past:
                     self._answer(pause_id, answer)
             case End():
                 self.reopen(record.reopened)
-                self.open = {id: self._asks_by_id[id] for id in record.pauses}
+                self.open = {id: self.asks_by_id[id] for id in record.pauses}
 
     def _answer(self, pause_id: str, answer: Any) -> None:
         self.answers[pause_id] = answer
         self.open.pop(pause_id, None)
-        path = self._asks_by_id[pause_id].path
+        path = self.asks_by_id[pause_id].path
         while path := path.rpartition("/")[0]:
             if effect := self.effects.get(path):
                 effect.woken = True
@@ -173,7 +176,7 @@ def accepted_answers(past: Past, answers: Mapping[str, Any], scrub: Callable[[An
     accepted = {}
     for pause_id, answer in answers.items():
         if pause_id not in past.open:
-            if past.ask_by_id(pause_id):
+            if pause_id in past.asks_by_id:
                 raise Conflict(f"Pause {pause_id!r} was already answered or withdrawn.")
             raise InvalidAnswer(f"This run has no pause {pause_id!r}. Open: {list(past.open)}.")
         verdict, value = recorded_answer(past.open[pause_id], answer)

@@ -6,12 +6,14 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from .declared import Schema
+from .declared import Schema, store
+from .errors import InvalidUsage, MissingKey
 from .limits import NO_LIMITS, Limits
+from .state import MISSING, State, public_state, typed
 
 if TYPE_CHECKING:
+    from .around import Around
     from .fork import Cut
-    from .frame import Around
     from .listeners import Listener, Watcher
     from .records import Record
     from .scope import Scope
@@ -76,3 +78,38 @@ class Plan:
         if self.deps_type is not None:
             return self
         return next(filter(None, (plan.needs_deps() for node in self.nodes for plan in node.inner)), None)
+
+    def initial_state(
+        self, scrub: Callable[[Any], Any], input: Any, extra: Any, inherited: Mapping[str, Any]
+    ) -> State:
+        """What a run starts with, beyond what it inherits from its conversation."""
+        given = {**dict(extra or {}), **self.start(input, scrub)}
+        for key, declared in self.schema.items():
+            if declared.default and key not in given and key not in inherited:
+                given[key] = declared.default()
+        state: State = {}
+        for key, value in given.items():
+            if not isinstance(key, str):
+                raise InvalidUsage(f"The keys of a state are strings, not {key!r:.80}.")
+            if key.startswith("@"):
+                state[key] = value
+            else:
+                state[key] = scrub(
+                    store(self.schema, key, self._validated(key, value), f"the input of {self.name!r}")
+                )
+        return state
+
+    def output_of(self, state: State) -> Any:
+        if self.output is None:
+            return public_state(self.schema, state)
+        held = state.get(self.output, MISSING)
+        if held is MISSING:
+            raise MissingKey(f"No stage of {self.name!r} wrote its output {self.output!r}.")
+        declared = self.schema.get(self.output)
+        return declared.copy(typed({}, self.output, held)) if declared else typed({}, self.output, held)
+
+    def _validated(self, key: str, value: Any) -> Any:
+        try:
+            return declared.copy(value) if (declared := self.schema.get(key)) else value
+        except ValueError as error:
+            raise InvalidUsage(f"The input {key!r} of {self.name!r} doesn't fit its type: {error}") from None

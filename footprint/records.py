@@ -5,7 +5,9 @@ A path is made of `/`-separated segments: `stage#visit`, a branch, a subflow or 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import gc
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar, Literal, TypeAlias, TypeGuard
 from urllib.parse import unquote
@@ -22,14 +24,18 @@ Status: TypeAlias = Literal["running", "paused", "stopped", "failed", "done"]
 Safety: TypeAlias = Literal["acts", "idempotent", "read_only"]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Record:
     path: str
     time: float
     tag: ClassVar[str]
 
+    # Written out, since each generated method adds to the time that importing takes.
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(repr(getattr(self, f.name)) for f in fields(self))})"
 
-@dataclass(slots=True)
+
+@dataclass(slots=True, eq=False, repr=False)
 class Enter(Record):
     """A run (its path is empty) or a subflow began with this state."""
 
@@ -39,7 +45,7 @@ class Enter(Record):
     info: Mapping[str, Any]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Exit(Record):
     """It reached its end. `key` is where its output stands; None means the whole state."""
 
@@ -47,7 +53,7 @@ class Exit(Record):
     key: str | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Commit(Record):
     """A stage ended. `outcome` is the branch, the branches or the loop's verdict that it chose."""
 
@@ -58,7 +64,7 @@ class Commit(Record):
     checks: Sequence[Sequence[Any]] = ()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Begin(Record):
     """An attempt at an effect began."""
 
@@ -68,7 +74,7 @@ class Begin(Record):
     detail: Any = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Finish(Record):
     """The attempt ended with a value or an error."""
 
@@ -81,14 +87,14 @@ class Finish(Record):
     error: Mapping[str, Any] | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Suspend(Record):
     """The attempt is waiting on a pause, or never started, so it is safe to enter again."""
 
     tag = "suspend"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Ask(Record):
     """A pause was raised."""
 
@@ -98,7 +104,7 @@ class Ask(Record):
     detail: Mapping[str, Any]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Note(Record):
     """An event that no other record implies."""
 
@@ -107,7 +113,7 @@ class Note(Record):
     data: Mapping[str, Any]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Claim(Record):
     """Someone took the run, with their answers and limits."""
 
@@ -117,7 +123,7 @@ class Claim(Record):
     limits: Mapping[str, Any] | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class End(Record):
     """They let it go. `reopened` lists the answers and the failed effects that no longer count."""
 
@@ -162,6 +168,18 @@ def ends_stage(record: Record) -> TypeGuard[Commit]:
     return type(record) is Commit and "/" not in record.path
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows and records hold no cycles, and searching a long journal for some takes longer than making it."""
+    was_on = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class RowWriter:
     """Turns consecutive records into rows, starting at number `seq`."""
 
@@ -171,7 +189,8 @@ class RowWriter:
         self._clock = round(after * 1000)
 
     def write(self, records: Iterable[Record]) -> list[Json]:
-        return [self._row(record) for record in records]
+        with _collector_paused():
+            return [self._row(record) for record in records]
 
     def _row(self, record: Record) -> Json:
         encoder, clock = self._encoder, round(record.time * 1000)
@@ -183,8 +202,10 @@ class RowWriter:
                 needed = len(row) + 1
             if name == "writes" or name == "checks":
                 row.append([encoder.items(item, (*at, index)) for index, item in enumerate(value)])
+            elif default == () or (name == "usage" and value):
+                row.append(encoder.items(value, None))
             else:
-                row.append(encoder.items(value, None) if default == () else encoder.encode(value, at))
+                row.append(encoder.encode(value, at))
         encoder.end_record()
         self._seq, self._clock = self._seq + 1, clock
         return row[:needed]
@@ -198,20 +219,9 @@ class RowReader:
         self._clock = 0
 
     def read(self, rows: Iterable[Json]) -> list[Record]:
-        records: list[Record] = []
         try:
-            for raw in rows:
-                row = decode(raw, self._rows)
-                tag, path, delay, *values = row
-                if type(path) is not str or not all(map(isinstance, values, _ROW_SHAPES[tag])):
-                    raise TypeError("a field has the wrong type")
-                self._clock += delay
-                records.append(_KINDS[tag](path, self._clock / 1000, *values))
-                if not self._rows:
-                    _check_opening(records[0])
-                if type(self._rows) is MeteredRows:
-                    self._rows.count_writes(getattr(records[-1], "writes", ()))
-                self._rows.append(row)
+            with _collector_paused():
+                return [self._record(row) for row in rows]
         except DamagedRecord:
             raise
         except Exception as error:
@@ -219,7 +229,20 @@ class RowReader:
                 f"Record {len(self._rows)} is damaged ({type(error).__name__}: {error}). "
                 "Restore this run from a backup, or delete it."
             ) from error
-        return records
+
+    def _record(self, raw: Json) -> Record:
+        earlier = self._rows
+        tag, path, delay, *values = row = decode(raw, earlier)
+        if type(path) is not str or not all(map(isinstance, values, _ROW_SHAPES[tag])):
+            raise TypeError("a field has the wrong type")
+        self._clock += delay
+        record = _KINDS[tag](path, self._clock / 1000, *values)
+        if not earlier:
+            _check_opening(record)
+        if type(earlier) is MeteredRows:
+            earlier.count_writes(getattr(record, "writes", ()))
+        earlier.append(row)
+        return record
 
 
 def check_format(version: Any) -> None:

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Generic, cast
 from typing_extensions import TypeVar
 
 from .errors import NotDone
-from .frame import output_of
 from .frozen import thaw
 from .identity import Identity
 from .journal import Journal
@@ -56,7 +55,7 @@ class Result(Generic[Output]):
             )
             why = f" ({self.reason})" if self.reason else ""
             raise NotDone(f"Run {self.run_id} has no output: it is {self.status}{why}. {cure}.")
-        output = output_of(self._plan, self.stored_state) if self._plan else self.trace.output
+        output = self._plan.output_of(self.stored_state) if self._plan else self.trace.output
         return cast(Output, thaw(output))  # it is the caller's own, to sort or change
 
     @cached_property

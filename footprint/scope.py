@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import operator
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator, Mapping, Sequence
@@ -45,6 +46,11 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 class Scope:
     """Reads see the state as the stage found it, plus its own writes, which commit together when it ends."""
 
+    first_callers: dict[tuple[str, str], tuple[object, object]] | None = None
+    """For each name and arguments of `once`, the first task to use them, and its function."""
+    in_effect = False
+    _ahead: tuple[int, deque[str]] | None = None
+
     def __init__(self, frame: Frame, strand: Strand, path: str, base: State) -> None:
         self.frame = frame
         self.strand = strand
@@ -55,9 +61,8 @@ class Scope:
         self.writes: list[Write] = []
         self.checks: Sequence[Sequence[Any]] = ()
         self.parent: Scope | None = frame.caller
-        self.in_effect = self.sealed = self._has_children = False
+        self.sealed = self._has_children = False
         self._taken: dict[str, int] | None = None
-        self._ahead: tuple[int, deque[str]] | None = None
 
     @property
     def deps(self) -> Any:
@@ -138,7 +143,7 @@ class Scope:
         return passed
 
     @overload
-    async def once(
+    def once(
         self,
         name: str,
         fn: Callable[..., Awaitable[T]],
@@ -148,9 +153,9 @@ class Scope:
         read_only: bool = False,
         retries: int = 0,
         timeout: float | None = None,
-    ) -> T: ...
+    ) -> Coroutine[Any, Any, T]: ...
     @overload
-    async def once(
+    def once(
         self,
         name: str,
         fn: Callable[..., T],
@@ -160,12 +165,14 @@ class Scope:
         read_only: bool = False,
         retries: int = 0,
         timeout: float | None = None,
-    ) -> T: ...
-    async def once(self, name: str, fn: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    ) -> Coroutine[Any, Any, T]: ...
+    def once(
+        self, name: str, fn: Callable[..., Any], /, *args: Any, **options: Any
+    ) -> Coroutine[Any, Any, Any]:
         """Run `fn(*args)` as an effect: its result is recorded, and it isn't run again."""
-        from .effects import once
+        from .once import once
 
-        return await once(self.here(), name, fn, args, **options)
+        return once(self.here(), asyncio.current_task(self.frame.run.loop), name, fn, args, **options)
 
     @overload
     def ask(self, question: Any) -> Coroutine[Any, Any, str]: ...
@@ -288,9 +295,10 @@ class Scope:
 
     def address(self, name: str) -> str:
         """The path of the next effect, pause or subflow of this name."""
-        if self._taken is None:
-            self._taken = {}
         first = f"{self.path}/{name}"
+        if self._taken is None:
+            self._taken = {first: 1}
+            return first
         count = self._taken[first] = self._taken.get(first, 0) + 1
         if count == 1:
             return first

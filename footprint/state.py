@@ -107,13 +107,13 @@ def growth(old: Any, new: Any) -> Any:
     return FrozenDict(changed) if len(changed) < len(new) else MISSING
 
 
-def as_deltas(base: Mapping[str, Any], writes: list[Write]) -> list[Write]:
+def as_deltas(base: Mapping[str, Any], writes: Sequence[Write]) -> tuple[Write, ...]:
     """`writes` as a record holds them: an assignment that only adds to a value keeps just the addition."""
     for write in writes:
         if write[1] == "set" and type(write[2]) in _GROWABLE:
             break
     else:
-        return writes
+        return tuple(writes)
     deltas: list[Write] = []
     values: State = {}
     for write in writes:
@@ -122,7 +122,7 @@ def as_deltas(base: Mapping[str, Any], writes: list[Write]) -> list[Write]:
         added = growth(old, value) if op == "set" and type(value) in _GROWABLE else MISSING
         deltas.append(write if added is MISSING else (key, "grow", added, *rest))
         values[key] = combine(old, op, value)
-    return deltas
+    return tuple(deltas)
 
 
 def from_deltas(base: Mapping[str, Any], deltas: Sequence[Write]) -> list[Write]:

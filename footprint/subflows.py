@@ -10,7 +10,7 @@ from typing import Any
 
 from .differences import refuse_difference
 from .errors import InvalidUsage
-from .frame import Frame, initial_state
+from .frame import Frame
 from .frozen import same
 from .lanes import gather
 from .plan import Plan
@@ -23,7 +23,7 @@ async def call(scope: Scope, plan: Plan, input: Any) -> Any:
     """Run `plan` on a state of its own, and return its output."""
     run = scope.frame.run
     frame = Frame(run, plan, scope)
-    state = initial_state(plan, frame.scrub, input, None, {})
+    state = plan.initial_state(frame.scrub, input, None, {})
     path = _address(scope, plan.name, state)
     if entered := run.past.entered.get(path):
         if run.replay:

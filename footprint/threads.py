@@ -42,15 +42,17 @@ class _Workers:
             inbox = self._idle.pop()
         except IndexError:
             inbox = SimpleQueue()
-            threading.Thread(target=self._serve, args=(inbox,), name="footprint-worker", daemon=True).start()
+            # The first one stays, since a wait with no timer makes each hand-over cheaper.
+            args = inbox, self.IDLE_SECONDS if self._busy else None
+            threading.Thread(target=self._serve, args=args, name="footprint-worker", daemon=True).start()
         self._busy.add(inbox)
         inbox.put(work)
         return len(self._busy) <= 1
 
-    def _serve(self, inbox: SimpleQueue[Any]) -> None:
+    def _serve(self, inbox: SimpleQueue[Any], patience: float | None) -> None:
         while True:
             try:
-                report = inbox.get(timeout=self.IDLE_SECONDS)()
+                report = inbox.get(timeout=patience)()
             except Empty:
                 with contextlib.suppress(ValueError):  # unless work was handed over just now
                     return self._idle.remove(inbox)

@@ -13,7 +13,6 @@ from .events import Event, EventView
 from .imported import MAX_TRACE_BYTES, suspecting_damage
 from .journal import Journal
 from .limits import Usage, usage_of
-from .narrative import Narrator
 from .pauses import pause_of
 from .records import (
     FORMAT,
@@ -34,6 +33,7 @@ from .records import (
 from .state import State, apply, public_state, visible
 
 if TYPE_CHECKING:
+    from .narrative import Narrator
     from .why import Explanation
 
 _LAST_SECOND = 2**37  # within the years that a datetime holds
@@ -52,8 +52,6 @@ def view(method: View) -> View:
 
 
 class Trace:
-    narrator: type[Narrator] = Narrator
-
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
 
@@ -179,7 +177,12 @@ class Trace:
     @view
     def narrative(self) -> str:
         """The whole run in order, a line for each thing that happened."""
-        return self.narrator(self).story()
+        return self.narrator().story()
+
+    def narrator(self) -> Narrator:
+        from .narrative import Narrator
+
+        return Narrator(self)
 
     @view
     def to_html(self, **options: Any) -> str:

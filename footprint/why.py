@@ -136,7 +136,7 @@ def explain(trace: Trace, key: str | None) -> Explanation:
     causes.graph.add_nodes_from(starts)
     reached = {node for layer in nx.bfs_layers(causes.graph, list(dict.fromkeys(starts))) for node in layer}
     seqs = sorted((node for node in reached if isinstance(node, int)), reverse=True)
-    narrator = trace.narrator(trace)
+    narrator = trace.narrator()
     lines = [
         f"  {'  ' * max(records[n].path.count('#') - 1, 0)}{line}"
         for n in seqs

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, count
-from typing import Any
+from typing import Any, NamedTuple
 
 from footprint import InvalidUsage, Scope
 from footprint.effects import Effect, perform
@@ -35,8 +35,7 @@ class Wanted:
     """The names among `tools` whose policy puts them in the head."""
 
 
-@dataclass(slots=True)
-class Composition:
+class Composition(NamedTuple):
     head: Wanted
     """The same object for as long as it doesn't change."""
     pinned: dict[str, str]

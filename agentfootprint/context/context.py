@@ -75,12 +75,18 @@ class Context(Generic[Deps]):
         self.state.emit(type, **data)
 
     @overload
-    async def once(self, name: str, fn: Callable[..., Awaitable[T]], /, *args: Any, **options: Any) -> T: ...
+    def once(
+        self, name: str, fn: Callable[..., Awaitable[T]], /, *args: Any, **options: Any
+    ) -> Coroutine[Any, Any, T]: ...
     @overload
-    async def once(self, name: str, fn: Callable[..., T], /, *args: Any, **options: Any) -> T: ...
-    async def once(self, name: str, fn: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    def once(
+        self, name: str, fn: Callable[..., T], /, *args: Any, **options: Any
+    ) -> Coroutine[Any, Any, T]: ...
+    def once(
+        self, name: str, fn: Callable[..., Any], /, *args: Any, **options: Any
+    ) -> Coroutine[Any, Any, Any]:
         """Run `fn(*args)` as an effect. The options are those of `Scope.once`."""
-        return await self.state.once(name, fn, *args, **options)
+        return self.state.once(name, fn, *args, **options)
 
     @overload
     def ask(self, question: Any) -> Coroutine[Any, Any, str]: ...

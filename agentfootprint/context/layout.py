@@ -6,8 +6,7 @@ It appends wherever the model's API allows, so that the provider's cache survive
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from footprint.frozen import freeze
 
@@ -19,8 +18,7 @@ from .compose import Composition, Wanted
 from .prompt import Prompt
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(NamedTuple):
     model: str
     capabilities: Capabilities
     known_tools: Mapping[str, Tool]

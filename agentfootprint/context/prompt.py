@@ -16,7 +16,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from html import escape
 from itertools import takewhile
 from typing import Any, Protocol
 
@@ -255,6 +254,8 @@ def _data_message(entry: Entry) -> Message:
 
 
 def _tagged(tag: str, id: str, stored: Any) -> Content:
+    from html import escape
+
     opening, closing = f'<agent-{tag} id="{escape(id)}">', f"</agent-{tag}>"
     content = WITHDRAWN if stored is None else _unforged(content_of(stored))
     return f"{opening}\n{content}\n{closing}" if isinstance(content, str) else (opening, *content, closing)

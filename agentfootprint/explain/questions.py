@@ -97,7 +97,7 @@ class _Reader:
 
     def __init__(self, trace: Trace) -> None:
         self._trace, self.records = trace, trace.records
-        narrator = trace.narrator(trace)
+        narrator = trace.narrator()
         told = (" ".join("; ".join(narrator.lines(record)).split()) for record in self.records)
         self._told = {seq: text for seq, text in enumerate(told) if text}
         self._requests: dict[int, str] = {}

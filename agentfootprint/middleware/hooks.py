@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from footprint import Identity, InvalidUsage, Runnable, Scope
-from footprint.frame import Around
+from footprint.around import Around
 from footprint.frozen import freeze, thaw
 from footprint.threads import resolved
 

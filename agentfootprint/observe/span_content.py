@@ -12,7 +12,7 @@ from .. import keys
 from ..context.prompt import prompt_of
 from ..messages import Message, Part
 from ..requests import amend
-from ..spec import capabilities_of
+from ..spec import recorded_capabilities
 from ..transcript import text_of
 
 
@@ -22,7 +22,7 @@ def request_attributes(begin: Any) -> dict[str, str]:
     if inner is None or inner.parent is None or inner.path != begin.path or name_at(begin.path) != "model":
         return {}
     scope = inner.parent
-    capabilities = capabilities_of(scope[keys.MODEL])
+    capabilities = recorded_capabilities(scope[keys.MODEL])
     request = prompt_of(scope).request(scope.get(keys.PASSING, ()), capabilities, scope[keys.ITERATION])
     amend(request, begin.detail or {})
     tools = [

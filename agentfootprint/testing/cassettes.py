@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack, get_args
 
 from footprint import Diverged, InvalidUsage, NotFound, Pause, Runnable
-from footprint.frame import initial_state, scrubber
-from footprint.frozen import same
+from footprint.frozen import same, scrubber
 from footprint.runnable import Common
 from footprint.threads import block_on, resolved
 
@@ -60,7 +59,7 @@ class Cassette:
         recorded = trace.journal.opening.state
         try:
             # A replay starts from the recorded input, so it would never notice another.
-            for key, value in initial_state(plan, scrubber(plan.redactors), input, state, recorded).items():
+            for key, value in plan.initial_state(scrubber(plan.redactors), input, state, recorded).items():
                 if not same(value, recorded.get(key)):
                     raise Diverged(f"The recording's {key.lstrip('@')} is {recorded.get(key)!r:.200}.")
             return await runnable.replay(trace, **common)

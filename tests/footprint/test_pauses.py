@@ -182,6 +182,56 @@ async def test_new_stages_apply_only_beyond_the_journal_and_a_missing_one_is_ref
     assert ran == ["one", "late"]
 
 
+def charging_in_tasks(charge_one):
+    """The tasks reach their steps in the opposite order once the run has paused."""
+    delays = {"a": 0, "b": 0.02}
+
+    async def charge_all(scope):
+        async def later(order):
+            await asyncio.sleep(delays[order])
+            return await charge_one(scope, order)
+
+        receipts = await asyncio.gather(later("a"), later("b"))
+        delays.update(a=0.02, b=0)
+        await scope.ask("Send the receipts?", bool)
+        scope["receipts"] = receipts
+
+    return chart_of(charge_all)
+
+
+async def test_steps_in_tasks_find_their_own_results_in_any_order():
+    charged = []
+
+    def charge(order):
+        charged.append(order)
+        return f"receipt {order}"
+
+    chart = charging_in_tasks(lambda scope, order: scope.once("charge", charge, order))
+    paused = await chart.run()
+    done = await chart.resume(paused.run_id, {paused.pauses[0].id: True})
+    assert (done.state["receipts"], charged) == (["receipt a", "receipt b"], ["a", "b"])
+
+
+async def test_steps_in_tasks_that_only_timing_tells_apart_are_refused():
+    charged = []
+    chart = charging_in_tasks(lambda scope, order: scope.once("charge", lambda: charged.append(order)))
+    with pytest.raises(InvalidUsage, match=r"could swap their results.*once\('charge', fn, value\)"):
+        await chart.run()
+    assert charged == ["a"]
+
+
+async def test_closures_that_one_task_starts_together_are_known_by_their_order():
+    async def charge_all(scope):
+        receipts = await asyncio.gather(*(scope.once("charge", lambda o=o: f"receipt {o}") for o in "ab"))
+        await scope.ask("Send the receipts?", bool)
+        scope["receipts"] = receipts
+
+    chart = chart_of(charge_all)
+    paused = await chart.run()
+    done = await chart.resume(paused.run_id, {paused.pauses[0].id: True})
+    assert done.state["receipts"] == ["receipt a", "receipt b"]
+
+
 async def test_an_effect_whose_arguments_changed_is_refused_rather_than_run_again():
     paid, amounts = [], iter([5, 6, 5])
 

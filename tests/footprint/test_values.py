@@ -1,3 +1,4 @@
+import gc
 import json
 import random
 from collections import OrderedDict, defaultdict, namedtuple
@@ -202,3 +203,17 @@ async def test_sets_and_lists_inside_tuples_cannot_be_changed_in_place():
 
     result = await Flowchart.create().stage(meddle).build().run({"tags": {1}, "pair": ([1], 2)})
     assert result.state == result.trace.state_at(0) == {"tags": {1}, "pair": ([1], 2)}
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+async def test_writing_and_reading_a_trace_leave_the_cycle_collector_as_they_found_it(collecting):
+    result = await Flowchart.create().stage(lambda scope: None, name="idle").build().run()
+    (gc.enable if collecting else gc.disable)()
+    try:
+        checkpoint = result.checkpoint()
+        checkpoint["records"][-1] = "damaged"
+        with pytest.raises(DamagedRecord):
+            Trace.from_dict(checkpoint)
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()

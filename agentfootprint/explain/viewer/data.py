@@ -23,7 +23,7 @@ def data_of(traces: Sequence[Trace]) -> dict[str, Any]:
 
 def _run(trace: Trace, pool: Pool) -> dict[str, Any]:
     timeline, causes = Timeline(trace, pool), Causes(trace.records).graph
-    narrator = trace.narrator(trace)
+    narrator = trace.narrator()
     # An iteration has no bar if a hook answered in the model's place, or stopped the run before the call.
     sent = (each for each in trace.requests() if "bars" in timeline.span_of[each.seq])
     requests = [{**row, "span": timeline.span_of[row["seq"]]["id"]} for row in iterations(sent, pool)]

@@ -33,8 +33,7 @@ from footprint import (
     Runnable,
 )
 from footprint.codec import digest, encode
-from footprint.frame import scrubber
-from footprint.frozen import freeze, plain
+from footprint.frozen import freeze, plain, scrubber
 from footprint.identity import NOBODY, check_id
 from footprint.leases import new_id
 from footprint.past import Past, accepted_answers
