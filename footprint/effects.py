@@ -234,7 +234,7 @@ async def _attempt(
 
 async def _make_start_durable(inner: Scope) -> None:
     try:
-        await inner.frame.run.sync()
+        await inner.frame.run.sync(before_acting=True)
     except BaseException:
         inner.frame.run.record(Suspend(inner.path, time()))  # it never ran, so it isn't in doubt
         raise

@@ -10,6 +10,7 @@ from time import time
 from typing import Any, cast
 
 from .codec import Json
+from .errors import Conflict
 from .identity import Identity
 from .records import Ask, Claim, End, Enter, Record, RowWriter, Status, ends_stage
 from .state import State, apply, snapshot
@@ -117,6 +118,14 @@ class Saver:
                 await self.store.append(journal.log, start, rows, status)
                 self.saved = start + len(rows)
                 self._batch = None
+
+    async def confirm(self) -> None:
+        """Raise Conflict if someone else has written since our last append."""
+        log = self._journal.log
+        async with self._lock:
+            ours = self._batch[1] if self._batch else []  # a batch that failed may have landed
+            if len(await self.store.read(log, self.saved)) > len(ours):
+                raise Conflict(f"Someone else took run {log.id!r} while this worker was held up.")
 
     def _new_writer(self) -> RowWriter:
         """It encodes the open stage again, so that its commit can point at the results already stored."""

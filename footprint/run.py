@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 GRACE_SECONDS = 1.0
 """How long an effect that acts may go on after its run or its branch is told to stop."""
 TIME_SLICE = 0.005
+_HELD_UP_SECONDS = 0.5  # after a longer wait for the store, the run may have passed to someone else
 _IDLE_TICKS = 8  # enough for a finished task to wake whoever awaits it
 
 
@@ -103,11 +104,14 @@ class Run:
         else:
             self.loop.call_soon_threadsafe(lambda: None if self.closing else self.journal.add(record))
 
-    async def sync(self) -> None:
+    async def sync(self, *, before_acting: bool = False) -> None:
         """Make the records so far durable, or end the walk."""
         if self.saver:
             try:
+                began = time()
                 await self.saver.save()
+                if before_acting and time() - began > _HELD_UP_SECONDS:
+                    await self.saver.confirm()
             except (Conflict, StoreError) as error:
                 self.abort(error)
 

@@ -12,6 +12,7 @@ from footprint import (
     Deny,
     Diverged,
     Flowchart,
+    InMemoryStore,
     InvalidAnswer,
     InvalidUsage,
     Retry,
@@ -280,6 +281,34 @@ async def test_an_effect_cut_off_by_a_crash_is_in_doubt(answer, receipt, attempt
         await chart.resume("r", {pause.id: True})
     assert (await chart.resume("r", {pause.id: answer})).output == {"receipt": receipt}
     assert keys == [pause.idempotency_key] * attempts
+
+
+async def test_a_worker_that_lost_the_run_while_it_recorded_a_start_does_not_act():
+    class Stalling(InMemoryStore):
+        """The first start lands, but its reply is late and its holder's lease runs out."""
+
+        async def acquire(self, log, holder):
+            return stalled.is_set() or await super().acquire(log, holder)
+
+        async def append(self, log, expected_length, records, status=""):
+            await super().append(log, expected_length, records, status)
+            if not stalled.is_set() and any(row[0] == "begin" for row in records):
+                stalled.set()
+                await asyncio.gather(taken_over.wait(), asyncio.sleep(0.6))
+
+    async def pay(scope):
+        await scope.once("pay", paid.append, "once")
+
+    paid, stalled, taken_over, store = [], asyncio.Event(), asyncio.Event(), Stalling()
+    first, second = (Flowchart.create().stage(pay).store(store).build() for _ in range(2))
+    held_up = asyncio.create_task(first.run(run_id="r1"))
+    await stalled.wait()
+    (doubt,) = (await second.recover("r1")).pauses
+    assert (await second.resume("r1", {doubt.id: Retry()})).status == "done"
+    taken_over.set()
+    with pytest.raises(Conflict):
+        await held_up
+    assert paid == ["once"]
 
 
 async def test_an_idempotent_effect_is_run_again_with_the_same_key():
