@@ -197,13 +197,7 @@ class Compiler:
 
 def _branch_name(branch: Any, label: Any, taken: set[str]) -> str:
     name = name_of(branch) if callable(branch) or hasattr(branch, "name") else ""
-    name = unique(
-        name
-        if name and name not in taken
-        else label
-        if isinstance(label, str)
-        else name or f"branch_{label}",
-        taken,
-    )
+    if not name or name in taken:
+        name = unique(label if isinstance(label, str) else name or f"branch_{label}", taken)
     taken.add(name)
     return name
