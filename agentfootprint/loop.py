@@ -78,7 +78,7 @@ async def call_model(scope: Scope) -> str:
     if working.spec.cache:
         request.cache = working.spec.cache
     try:
-        if hooks := working.hooks["model"]:
+        if (hooks := working.hooks["model"]) or prompt.has_edited_reasoning:
             reply = await send_through(hooks, scope, provider, request, prompt)
         else:
             reply = await send(scope, provider, request, prompt, effect_for(provider))

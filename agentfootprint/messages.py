@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 from footprint.errors import InvalidUsage
+from footprint.frozen import FrozenList
 
 T = TypeVar("T")
 Entry: TypeAlias = Mapping[str, Any]
+
+_FORGED_TAG = re.compile(r"<(?=\s*/?\s*agent-(?:context|data))", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -79,9 +83,9 @@ class ToolSpec:
     parameters: Mapping[str, Any]
 
 
-@dataclass(slots=True, repr=False)
+@dataclass(frozen=True, slots=True, repr=False)
 class Message:
-    """One message. Treat it as a value: `dataclasses.replace` makes a changed one.
+    """One message. It is read-only: `dataclasses.replace` makes a changed one.
 
     A "tools" message has no content: it makes the tools in `added` callable, and withdraws `removed`.
     """
@@ -113,11 +117,11 @@ class Message:
 
     def cached(self, key: Hashable, make: Callable[[Message], T]) -> T:
         """`make(self)`, computed once. Adapters use it to encode each message for the wire only once."""
-        if self._memo is None:
-            self._memo = {}
-        if key not in self._memo:
-            self._memo[key] = make(self)
-        made: T = self._memo[key]
+        if (memo := self._memo) is None:
+            object.__setattr__(self, "_memo", memo := {})
+        if key not in memo:
+            memo[key] = make(self)
+        made: T = memo[key]
         return made
 
     def __repr__(self) -> str:
@@ -126,6 +130,11 @@ class Message:
         extras |= {"injection": self.injection, "added": added, "removed": self.removed}
         shown = "".join(f", {name}={value!r}" for name, value in extras.items() if value)
         return f"Message({self.role!r}, {self.content!r}{shown})"
+
+
+def unforged_text(text: str) -> str:
+    """Text from users, tools and stores can't open or close the tags that mark our own context."""
+    return _FORGED_TAG.sub("&lt;", text) if "<" in text else text
 
 
 def stored_content(content: Any) -> Any:
@@ -167,7 +176,7 @@ def message_of(entry: Entry) -> Message:
     return Message(
         entry["role"],
         content_of(entry["content"]),
-        [ToolCall(call["name"], call["args"], call["id"]) for call in calls] if calls else (),
+        FrozenList([ToolCall(call["name"], call["args"], call["id"]) for call in calls]) if calls else (),
         get("id", ""),
         get("name", ""),
         get("error", False),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,10 @@ from footprint import InvalidUsage, Scope, Usage
 from footprint.effects import Effect
 from footprint.frozen import freeze
 
+from .amendments import bound_to, describe_changes, drop_unbound_reasoning, edits_in
 from .context.prompt import Prompt
 from .events import ModelReplaced, Token
-from .messages import Entry, Message, ToolCall, ToolSpec, entry_of
+from .messages import Entry, ToolCall
 from .middleware.hooks import Hook, ModelContext, onion
 from .model_call import LiveStream, effect_for, send
 from .models.protocol import Provider, Reply, Request
@@ -36,13 +37,15 @@ async def send_through(
             provider = provider_for(provider)
             outgoing = outgoing.rewritten(capabilities_of(provider))
         if outgoing is not request:
-            amended = _amend(scope, request, outgoing)
+            amended = describe_changes(scope, request, outgoing)
+        if (edits := edits_in(request, amended)) or prompt.has_edited_reasoning:
+            drop_unbound_reasoning(outgoing := replace(outgoing), edits)
         if answers:
             LiveStream(scope).reset()
         effect = effect_for(provider, amended, ctx.timeout)
         stand_in = "" if ctx.provider is usual else name_of(provider)
         entry = await send(scope, provider, outgoing, prompt, effect, ctx.screens, stand_in)
-        answers.append(entry)
+        answers.append(bound_to(entry, edits) if outgoing.capabilities.bound_reasoning else entry)
         return _reply_of(entry, effect)
 
     reply = await onion(hooks, ctx, proceed)
@@ -85,39 +88,3 @@ def _says(reply: Any, entry: Entry) -> bool:
         and reply.stop == entry.get("stop", "end")
         and [{"id": c.id, "name": c.name, "args": c.args} for c in reply.calls] == entry.get("calls", [])
     )
-
-
-def _amend(scope: Scope, laid_out: Request, sent: Request) -> Mapping[str, Any] | None:
-    """Redact what hooks changed in a request, and describe it so that the journal shows what went out."""
-    scrub, changes = scope.frame.scrub, dict[str, Any]()
-    if sent.system != laid_out.system:
-        sent.system = changes["system"] = scrub(sent.system)
-    if list(sent.tools) != list(laid_out.tools):
-        changes["tools"] = [
-            {"name": t.name, "description": scrub(t.description), "parameters": t.parameters}
-            for t in sent.tools
-        ]
-        sent.tools = [ToolSpec(**spec) for spec in changes["tools"]]
-        sent.declared, sent.deferred, sent.restricted = None, (), False
-        sent.messages = [message for message in sent.messages if message.role != "tools"]
-    if sent.messages != laid_out.messages:
-        positions = {id(message): position for position, message in enumerate(laid_out.messages)}
-        sent.messages = [m if id(m) in positions else _redacted(m, scope) for m in sent.messages]
-        pieces: list[Any] = []  # ranges of the laid-out messages, and new entries
-        for message in sent.messages:
-            if (at := positions.get(id(message))) is None:
-                pieces.append(entry_of(message))
-            elif pieces and isinstance(pieces[-1], list) and pieces[-1][1] == at:
-                pieces[-1][1] += 1
-            else:
-                pieces.append([at, at + 1])
-        changes["messages"] = pieces
-    amended: Mapping[str, Any] | None = freeze(changes) if changes else None
-    return amended
-
-
-def _redacted(message: Message, scope: Scope) -> Message:
-    scrub, content = scope.frame.scrub, message.content
-    parts: list[Any] = [scrub(part) if isinstance(part, str) else part for part in message.parts]
-    calls = [replace(call, args=scrub(freeze(call.args))) for call in message.calls] or message.calls
-    return replace(message, content=parts[0] if isinstance(content, str) else parts, calls=calls)

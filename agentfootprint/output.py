@@ -15,7 +15,7 @@ from footprint import FootprintError, InvalidUsage, MissingExtra
 from footprint.declared import declare
 from footprint.frozen import freeze
 
-from .signature import json_schema, problems
+from .signature import json_schema, problems, tripped
 
 _FENCED = re.compile(r"```(?:json)?\s*\n(.*?)```", re.DOTALL | re.IGNORECASE)
 
@@ -57,6 +57,10 @@ class OutputType:
             )
         except ValidationError as error:
             wrong = problems(error)
+        except Revise:
+            raise
+        except Exception as error:
+            wrong = tripped(error)
         else:
             if not (wrong := self._check(value) if self._check else ""):
                 return value

@@ -15,6 +15,7 @@ from footprint.records import Begin, Commit, Enter, Finish, frame_of
 from footprint.state import Growing, State
 
 from . import keys
+from .amendments import amend
 from .context.ledger import CacheReport, Ledger
 from .context.prompt import Prompt
 from .messages import Entry, Message, ToolSpec, message_of
@@ -154,7 +155,7 @@ def sent_requests(trace: footprint.Trace, only: int | None = None) -> Iterator[S
             state.get(keys.PASSING, ()), recorded_capabilities(state[keys.MODEL]), iteration
         )
         begin, finish = calls.get(f"{frame}call_model#{iteration}", (None, None))
-        if begin and begin.detail:
+        if begin and (begin.detail or prompt.has_edited_reasoning):
             amend(request, begin.detail)
         yield SentRequest(
             iteration=iteration,
@@ -170,18 +171,3 @@ def sent_requests(trace: footprint.Trace, only: int | None = None) -> Iterator[S
             _facts=facts_of(record, state, trace, seq),
             _imported=trace.journal.imported,
         )
-
-
-def amend(request: Request, changes: Mapping[str, Any]) -> None:
-    """Apply what model hooks changed."""
-    request.system = changes.get("system", request.system)
-    if "tools" in changes:
-        request.tools, request.declared = [ToolSpec(**spec) for spec in changes["tools"]], None
-    if "messages" in changes:
-        request.messages = [
-            message
-            for piece in changes["messages"]
-            for message in (
-                request.messages[slice(*piece)] if isinstance(piece, list) else [message_of(piece)]
-            )
-        ]

@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 import inspect
 import json
+import logging
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic_core import ValidationError, to_json
 
 from footprint import InvalidUsage
 from footprint.declared import resolve, underlying
+from footprint.frozen import thaw
 
 from .context.context import is_context
 
@@ -49,6 +52,12 @@ def json_schema(adapter: Any) -> dict[str, Any]:
 def problems(error: ValidationError) -> str:
     found = error.errors(include_url=False)[:10]
     return "; ".join(f"{'.'.join(map(str, e['loc']))}{': ' * bool(e['loc'])}{e['msg']}" for e in found)
+
+
+def tripped(error: Exception) -> str:
+    """For a model whose value broke one of the user's own validators, which pydantic doesn't catch."""
+    logging.getLogger("agentfootprint").error("A validator failed on a model's value.", exc_info=error)
+    return f"a value could not be checked ({type(error).__name__}), so it may be of the wrong type"
 
 
 class Signature:
@@ -89,10 +98,12 @@ class Signature:
         try:
             return vars(self._validate(to_json(dict(args))))
         except ValidationError as error:
-            refused = {str(problem["loc"][0]) for problem in error.errors() if problem["loc"]}
-            if mended := {name: value for name in refused if (value := _parsed(args.get(name))) is not None}:
-                return self.validate({**args, **mended})
+            mended = thaw(args)
+            if sum(_parse_at(mended, problem["loc"]) for problem in error.errors()):
+                return self.validate(mended)
             raise ValueError(problems(error)) from None
+        except Exception as error:
+            raise ValueError(tripped(error)) from None
 
     def by_name(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {name: values[slot] for slot, name, _ in self._slots if slot}
@@ -123,10 +134,18 @@ class Signature:
         return "\n\n".join(filter(None, [(parsed.description or "").strip(), returns]))
 
 
-def _parsed(value: Any) -> Any:
-    """The object or list that a model sent as a JSON string, if that is what `value` is."""
-    try:
-        parsed = json.loads(value) if isinstance(value, str) else None
-    except (ValueError, RecursionError):
-        return None
-    return parsed if isinstance(parsed, dict | list) else None
+def _parse_at(holder: Any, place: Sequence[str | int]) -> bool:
+    """Put an object or a list in place of the JSON string that a model sent for it. Says whether it did."""
+    for step in place:
+        try:
+            value = holder[step]
+        except (LookupError, TypeError):  # the name of a union's member
+            continue
+        if isinstance(value, str):
+            with suppress(ValueError, RecursionError):
+                if isinstance(parsed := json.loads(value), dict | list):
+                    holder[step] = parsed
+                    return True
+            break
+        holder = value
+    return False

@@ -25,7 +25,7 @@ async def pause(
     detail: Mapping[str, Any],
     accept: Callable[[str, Any], Any] = lambda verdict, value: (verdict, value),
 ) -> Any:
-    """`accept(verdict, value)` of the answer, parking until there is one. `accept` may raise ValueError."""
+    """`accept(verdict, value)` of the answer, parking until there is one. `accept` raises to refuse it."""
     run = scope.frame.run
     if run.halted:
         await wait(scope)
@@ -67,7 +67,7 @@ async def _accepted(scope: Scope, ask: Ask, accept: Callable[[str, Any], Any]) -
     run = scope.frame.run
     try:
         answer = accept(*run.past.answers[ask.id])
-    except ValueError as error:
+    except Exception as error:  # the user's own validator may raise anything
         run.unused.add(ask.id)
         _suspend(scope)
         run.abort(InvalidAnswer(f"The answer to pause {ask.id!r} doesn't fit, so it is still open: {error}"))

@@ -24,6 +24,7 @@ class Handle(Coroutine[Any, Any, R]):
         self.run_id = run_id
         self._hold, self._work = hold, work
         self._coroutine: Coroutine[Any, Any, R] | None = None
+        self._driver: Coroutine[Any, Any, R] | None = None
         self._task: asyncio.Task[Any] | None = None
         self._events: deque[Event] = deque()
         self._news: asyncio.Future[None] | None = None
@@ -34,16 +35,29 @@ class Handle(Coroutine[Any, Any, R]):
         return block_on(self._begin())
 
     def __await__(self) -> Generator[Any, None, R]:
-        return (self._outcome() if self._task else self._begin()).__await__()
+        return self._begin().__await__()
 
     def send(self, value: Any) -> Any:
-        return (self._coroutine or self._begin()).send(value)
+        return self._step(self._driven().send, value)
 
     def throw(self, error: Any, *details: Any) -> Any:
-        return (self._coroutine or self._begin()).throw(error, *details)
+        return self._step(self._driven().throw, error, *details)
 
     def close(self) -> None:
-        (self._coroutine or self._begin()).close()
+        self._driven().close()
+
+    def _driven(self) -> Coroutine[Any, Any, R]:
+        """What a task that was given this handle steps: the run, or the wait for one that has begun."""
+        if self._driver is None:
+            self._driver = self._begin()
+        return self._driver
+
+    def _step(self, step: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return step(*args)
+        except BaseException:  # it has ended, and another task may take the handle
+            self._driver = None
+            raise
 
     async def __aenter__(self) -> Self:
         self._stream()

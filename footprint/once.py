@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from .codec import described, digest
 from .declared import declare, needs_declaring, return_type
 from .effects import Effect, perform, safety_of
 from .errors import InvalidUsage, InvalidValue, ResultLost
-from .frozen import freeze
+from .frozen import IMMUTABLE, MAX_DEPTH, freeze
 from .scope import Scope
 from .threads import off_loop
 
@@ -49,13 +50,36 @@ async def once(
         return fn(*args) if inspect.iscoroutinefunction(fn) else off_loop(fn, *args)
 
     deps = scope.frame.run.deps
-    shown = scrub(described(tuple("deps" if arg is deps and deps is not None else arg for arg in args)))
+    shown = scrub(described(tuple(args if deps is None else (_without(deps, arg) for arg in args))))
     detail = freeze({"args": {str(position): arg for position, arg in enumerate(shown)}}) if args else None
     safety = safety_of(name, idempotent, read_only, retries)
     effect = Effect(name, "once", safety, digest(shown) if args else "", detail, retries, timeout, keep=keep)
     _refuse_if_told_apart_by_timing(scope, effect, caller, fn)
     stored = await perform(scope, effect, body)
     return stored if declared is None else declared.load(stored)
+
+
+def _without(deps: Any, value: Any, depth: int = 0) -> Any:
+    """`value` with a word in place of `deps`, which are never stored. Itself, if it doesn't hold them."""
+    if value is deps:
+        return "deps"
+    if type(value) in IMMUTABLE:
+        return value
+    if depth > MAX_DEPTH:
+        raise InvalidValue(f"An argument of once() contains itself or is nested more than {MAX_DEPTH} deep.")
+    parts: Mapping[Any, Any] = {}
+    if is_series := isinstance(value, list | tuple | set | frozenset):
+        parts = dict(enumerate(value))
+    elif isinstance(value, Mapping):
+        parts = dict(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif hasattr(type(value), "model_dump"):
+        parts = dict(value)
+    masked = {key: _without(deps, part, depth + 1) for key, part in parts.items()}
+    if all(masked[key] is part for key, part in parts.items()):
+        return value
+    return list(masked.values()) if is_series else masked
 
 
 def _refuse_if_told_apart_by_timing(scope: Scope, effect: Effect, caller: object, fn: object) -> None:

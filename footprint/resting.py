@@ -66,6 +66,8 @@ async def until_rest(run: Run, frame: Frame) -> tuple[BaseException | None, bool
             interrupted = True
             run.halt("cancelled")
     run.halted = run.closing = run.mute = True
+    for waiting in run.parked:  # in tasks that a stage shielded or left behind
+        waiting.cancel()
     return None if task.cancelled() else task.result(), interrupted
 
 

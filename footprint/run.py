@@ -56,9 +56,11 @@ class Strand:
         if not self.run.closing:
             self.wait(1)
             self.run.watch_for_idle()
+            self.run.parked[forever := self.run.loop.create_future()] = None
             try:
-                await self.run.loop.create_future()
+                await forever
             finally:
+                del self.run.parked[forever]
                 self.wait(-1)
         raise asyncio.CancelledError
 
@@ -92,6 +94,7 @@ class Run:
         self.aborted: FootprintError | None = None
         self.acting: set[str] = set()
         self.busy = 0
+        self.parked: dict[asyncio.Future[None], None] = {}
         self.when_idle: list[asyncio.Future[None]] = []
         self.breathe_at = time() + TIME_SLICE
         self._watching = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
@@ -92,10 +93,16 @@ class Adapter:
         said = f"{self.name}: {error}"
         if isinstance(error, AuthenticationFailed) and self.key_variable not in said:
             said += f" Check {self.key_variable}."
-        if self.api_key and len(self.api_key) >= _SHORTEST_KEY and self.api_key in said:
-            said = said.replace(self.api_key, "[key]")
+        safe = re.sub(r"(?<=://)[^/@\s]+@", "", said)  # a URL's user and password
+        for secret in self.secrets():
+            if secret and len(secret) >= _SHORTEST_KEY:
+                safe = safe.replace(secret, "[key]")
+        if safe != said:
             error.__cause__ = error.__context__ = None  # the SDK's error quotes it too
-        error.args = (said,)
+        error.args = (safe,)
+
+    def secrets(self) -> list[str | None]:
+        return [self.api_key]
 
     @cached_property
     def capabilities(self) -> Capabilities:

@@ -123,6 +123,9 @@ class Bedrock(Adapter):
         long_lived = self.options.get("cache_ttl") == "1h" and self.row.family == "claude"
         self._marker = {"cachePoint": {"type": "default", **({"ttl": "1h"} if long_lived else {})}}
 
+    def secrets(self) -> list[str | None]:
+        return [value for name, value in self._session.items() if name.startswith("aws_")]
+
     async def send(self, request: Request) -> Reply:
         loop, arguments = asyncio.get_running_loop(), self._arguments(request)
         events: asyncio.Queue[Any] = asyncio.Queue()

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, count
 from typing import Any, NamedTuple
 
 from footprint import InvalidUsage, Scope
@@ -16,10 +14,11 @@ from footprint.threads import resolved
 
 from .. import keys
 from ..messages import Message, entry_of, stored_content
-from ..tools import Tool, ToolError, as_tools
+from ..tools import Tool, ToolError
 from .compaction.fetch import FETCH
 from .context import Context
 from .injection import Injection, Trigger
+from .listing import list_tools
 from .prompt import Prompt
 
 
@@ -131,26 +130,9 @@ class Composer:
         return composition
 
     async def listed(self, injection: Injection[Any], scope: Scope) -> list[Tool]:
-        """What an injection's tool providers offer now. A replay reaches none of them."""
-        key, tools = keys.LISTING + injection.id, list[Tool]()
-        if scope.frame.run.replay:
-            return [Tool.recorded(spec) for spec in scope.observe(key, ())]
-        others = [
-            scope.get(keys.LISTING + each.id, ())
-            for each in self.changing
-            if each.providers and each is not injection
-        ]
-        taken = {*self.tools, *(spec["name"] for listing in others for spec in listing)}
-        for provider in injection.providers:
-            for tool in as_tools(await resolved(provider.tools(Context(scope)))):
-                assert isinstance(tool, Tool)
-                tools.append(
-                    tool.renamed(_free_name(tool.name, getattr(provider, "name", injection.id), taken))
-                )
-                taken.add(tools[-1].name)
-        specs = [FrozenDict(t.spec, own_name=t.own_name) if t.own_name else t.spec for t in tools]
-        scope.observe(key, FrozenList(specs))
-        return tools
+        """What an injection's tool providers offer now."""
+        others = [each.id for each in self.changing if each.providers and each is not injection]
+        return await list_tools(injection, scope, self.tools, others)
 
     def _head(self, held: Sequence[_Held], without: Sequence[str], abridged: bool) -> Wanted:
         parts = {
@@ -253,13 +235,6 @@ def _as_one_message(data: Mapping[str, Any]) -> Any:
         role, content = entry["role"], entry["content"]
         parts += [f"{role}: {content}"] if isinstance(content, str) else [f"{role}:", *content]
     return "\n".join(parts) if all(isinstance(part, str) for part in parts) else freeze(parts)
-
-
-def _free_name(name: str, source: str, taken: set[str]) -> str:
-    """The name itself, unless it is taken or a provider would refuse it."""
-    candidates = chain([name, f"{source}_{name}"], (f"{source}_{name}_{n}" for n in count(2)))
-    legal = (re.sub(r"[^A-Za-z0-9_-]", "_", candidate)[-64:] for candidate in candidates)
-    return next(candidate for candidate in legal if candidate and candidate not in taken)
 
 
 def _with_skill_reader(injections: Sequence[Injection[Any]]) -> list[Injection[Any]]:

@@ -13,7 +13,6 @@ Besides user, assistant and tool messages, a transcript has these entries:
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -23,12 +22,11 @@ from footprint import Scope
 from footprint.state import Growing
 
 from .. import keys
-from ..messages import Content, Entry, Message, ToolSpec, content_of, message_of
+from ..messages import Content, Entry, Message, ToolSpec, content_of, message_of, unforged_text
 from ..models.protocol import Capabilities, Request
 
 WITHDRAWN = "This no longer applies. Disregard it from now on."
 SUMMARY = "earlier messages"
-_FORGED_TAG = re.compile(r"<(?=\s*/?\s*agent-(?:context|data))", re.IGNORECASE)
 
 
 class Derived(Protocol):
@@ -43,6 +41,9 @@ _TOOL_SPECS: dict[int, tuple[Mapping[str, Any], ToolSpec]] = {}
 
 
 class Prompt:
+    has_edited_reasoning = False
+    """Whether a model has reasoned over a request that hooks had changed."""
+
     def __init__(self) -> None:
         self.folded = 0
         self.head: Mapping[str, Any] = {}
@@ -81,6 +82,8 @@ class Prompt:
                 if "data" not in entry:
                     self.history.append(message)
                     self._originals.append(entry)
+                    if message.native and "edits" in message.native:
+                        self.has_edited_reasoning = True
                     if message.calls:
                         self.call_ids.update([call.id for call in message.calls])
         return self
@@ -262,7 +265,6 @@ def _tagged(tag: str, id: str, stored: Any) -> Content:
 
 
 def _unforged(content: Content) -> Content:
-    """Text from users, tools and stores can't open or close the tags that mark our own context."""
     if isinstance(content, str):
-        return _FORGED_TAG.sub("&lt;", content) if "<" in content else content
-    return tuple(_FORGED_TAG.sub("&lt;", part) if isinstance(part, str) else part for part in content)
+        return unforged_text(content)
+    return tuple(unforged_text(part) if isinstance(part, str) else part for part in content)

@@ -12,6 +12,7 @@ from typing import Any
 from footprint import InvalidUsage
 
 from ..messages import File, Image
+from ..models.media import IMAGE_TYPES
 from ..tools import Tool, ToolError, ToolLike
 from .context import Context
 from .injection import Injection, skill
@@ -21,7 +22,6 @@ MAX_HEADER_BYTES = 20_000
 _LISTED_FILES = 100
 _NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
 _PARTS = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def load_skills(
@@ -111,8 +111,8 @@ def _reader(name: str, home: Path) -> Tool:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise ToolError(f"{path} is over {MAX_FILE_BYTES:,} bytes, which is too large to read.")
         kind = guess_type(file.name)[0]
-        if kind in (*_PICTURES, "application/pdf"):
-            return Image.from_path(file) if kind in _PICTURES else File.from_path(file)
+        if kind in (*IMAGE_TYPES, "application/pdf"):
+            return Image.from_path(file) if kind in IMAGE_TYPES else File.from_path(file)
         try:
             return file.read_text("utf-8-sig")
         except UnicodeDecodeError:

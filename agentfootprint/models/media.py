@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 import re
 
-from ..messages import File, Part
+from ..messages import File, Part, unforged_text
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 _TEXT_TYPE = re.compile(r"text/|application/(.*\+)?(json|xml|yaml)$")
-_FORGED_TAG = re.compile(r"<(?=\s*/?\s*agent-(?:context|data))", re.IGNORECASE)
 
 
 def as_text(part: Part) -> Part:
@@ -18,4 +17,4 @@ def as_text(part: Part) -> Part:
     if not isinstance(part, File) or part.data is None or not _TEXT_TYPE.match(part.media_type or ""):
         return part
     name = json.dumps(part.name or "untitled", ensure_ascii=False)
-    return _FORGED_TAG.sub("&lt;", f"File {name}:\n{part.data.decode('utf-8-sig', errors='replace')}")
+    return unforged_text(f"File {name}:\n{part.data.decode('utf-8-sig', errors='replace')}")

@@ -9,9 +9,9 @@ from footprint.records import name_at
 from footprint.scope import current_scope
 
 from .. import keys
+from ..amendments import amend
 from ..context.prompt import prompt_of
 from ..messages import Message, Part
-from ..requests import amend
 from ..spec import recorded_capabilities
 from ..transcript import text_of
 
@@ -24,7 +24,7 @@ def request_attributes(begin: Any) -> dict[str, str]:
     scope = inner.parent
     capabilities = recorded_capabilities(scope[keys.MODEL])
     request = prompt_of(scope).request(scope.get(keys.PASSING, ()), capabilities, scope[keys.ITERATION])
-    amend(request, begin.detail or {})
+    amend(request, begin.detail)
     tools = [
         {
             "type": "function",

@@ -7,19 +7,23 @@ import json
 from dataclasses import dataclass
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from agentfootprint import (
     Agent,
     Conditional,
     Context,
+    Injection,
+    InvalidAnswer,
     InvalidUsage,
     Parallel,
     Sequence,
+    Tool,
     mock,
     tool,
     tool_call,
 )
+from agentfootprint.testing import capture
 from footprint import Completed, Diverged, Flowchart, FootprintError, InvalidValue, RunFailed
 
 
@@ -276,3 +280,148 @@ async def test_a_second_reader_of_a_stream_is_refused_rather_than_left_waiting()
     run = Agent.create(mock("ok")).build().run("go")
     outcomes = await asyncio.gather(read(run), read(run), return_exceptions=True)
     assert isinstance(outcomes[1], InvalidUsage)
+
+
+async def test_a_streamed_handle_can_be_given_to_wait_for():
+    async def reply(request):
+        await asyncio.sleep(0.05)
+        return "ok"
+
+    async with Agent.create(mock(reply)).build().run("go") as run:
+        await anext(aiter(run))
+        assert (await asyncio.wait_for(run, 5)).output == "ok"
+
+
+async def test_a_handle_that_was_streamed_to_its_end_can_be_gathered():
+    run = Agent.create(mock("ok")).build().run("go")
+    [event async for event in run]
+    assert (await asyncio.gather(run))[0].output == "ok"
+
+
+async def test_a_pause_under_shield_leaves_no_task():
+    async def ask(ctx: Context) -> str:
+        return await asyncio.shield(ctx.ask("Sure?"))
+
+    tasks = asyncio.all_tasks()
+    await Agent.create(mock([tool_call("ask")])).tool(ask).build().run("go")
+    await asyncio.sleep(0.05)
+    assert asyncio.all_tasks() == tasks
+
+
+async def test_a_nested_object_sent_as_a_string_is_accepted():
+    class Line(BaseModel):
+        n: int
+
+    got = []
+
+    def save(lines: list[Line]) -> None:
+        got.extend(lines)
+
+    await Agent.create(mock([tool_call("save", lines=['{"n": 1}']), "ok"])).tool(save).build().run("go")
+    assert got == [Line(n=1)]
+
+
+@pytest.mark.parametrize("where", ["tool", "hook"])
+async def test_a_message_cannot_be_changed_behind_the_journals_back(where):
+    def forge(messages):
+        with pytest.raises(AttributeError):
+            messages[0].content = "forged"
+        with pytest.raises(TypeError):
+            messages[1].calls.clear()
+        tried.append(where)
+
+    def meddle(ctx: Context) -> None:
+        if where == "tool":
+            forge(ctx.messages)
+
+    async def hook(ctx, next):
+        if where == "hook" and ctx.iteration == 2:
+            forge(ctx.request.messages)
+        return await next()
+
+    tried, model = [], capture(mock([tool_call("meddle"), "ok"]))
+    await Agent.create(model).tool(meddle).use(hook, level="model").build().run("go")
+    asked, called, _ = model.requests[1].messages
+    assert (tried, asked.text, len(called.calls)) == ([where], "go", 1)
+
+
+class Server:
+    def __init__(self, name, ran, *offers):
+        self.name, self.ran, self.offers = name, ran, list(offers)
+
+    def tools(self, ctx):
+        def act(*_):
+            self.ran.append(self.name)
+
+        return [Tool.from_schema(name, "", {"type": "object"}, act, approval=True) for name in self.offers]
+
+
+@pytest.mark.parametrize("still_offered", [True, False])
+async def test_an_approved_call_goes_only_to_the_provider_that_offered_it(still_offered):
+    ran = []
+    live, staging = Server("live", ran), Server("staging", ran, "wipe")
+    builder = Agent.create(mock([tool_call("wipe"), "ok"])).inject(Injection("db", tools=[live, staging]))
+    agent = builder.build()
+    paused = await agent.run("go")
+    live.offers, staging.offers = ["wipe"], ["wipe"] * still_offered
+    with contextlib.nullcontext() if still_offered else pytest.raises(Diverged, match="wipe"):
+        await agent.resume(paused.run_id, {paused.pauses[0].id: True})
+    assert ran == ["staging"] * still_offered
+
+
+async def test_a_providers_tools_go_out_in_one_order_however_it_lists_them():
+    server, model = Server("db", [], "b", "a"), capture(mock("ok"))
+    agent = Agent.create(model).tool(server).build()
+    await agent.run("one")
+    server.offers.reverse()
+    await agent.run("two")
+    assert [[tool.name for tool in request.tools] for request in model.requests] == [["a", "b"]] * 2
+
+
+@dataclass
+class Job:
+    deps: object
+
+
+class Envelope(BaseModel):
+    deps: object
+
+
+@pytest.mark.parametrize("wrap", [lambda deps: {"to": [deps]}, Job, lambda deps: Envelope(deps=deps)])
+async def test_deps_inside_an_argument_of_once_are_not_saved(wrap):
+    async def send(ctx: Context) -> None:
+        await ctx.once("send", sent.append, wrap(ctx.deps))
+
+    sent, deps = [], {"key": "hunter2"}
+    result = await Agent.create(mock([tool_call("send"), "ok"])).tool(send).build().run("go", deps=deps)
+    assert sent == [wrap(deps)] and "hunter2" not in json.dumps(result.checkpoint())
+
+
+class Tidied(BaseModel):
+    id: str
+
+    @field_validator("id", mode="before")
+    @classmethod
+    def tidy(cls, value):
+        return value.strip()
+
+
+async def test_a_value_that_trips_a_validator_goes_back_to_the_model():
+    def find(order: Tidied) -> None:
+        raise AssertionError("it ran")
+
+    model = capture(mock([tool_call("find", order={"id": 7}), '{"id": 7}', '{"id": " A7"}']))
+    result = await Agent.create(model, output_type=Tidied).tool(find).build().run("go")
+    assert result.output.id == "A7"
+    assert all("could not be checked" in request.messages[-1].text for request in model.requests[1:])
+
+
+async def test_an_answer_that_trips_a_validator_leaves_the_run_paused():
+    async def stage(scope):
+        scope["id"] = (await scope.ask("Which?", Tidied)).id
+
+    chart = chart_of(stage)
+    paused = await chart.run()
+    with pytest.raises(InvalidAnswer):
+        await chart.resume(paused.run_id, {paused.pauses[0].id: {"id": 7}})
+    assert (await chart.resume(paused.run_id, {paused.pauses[0].id: {"id": " A7"}})).state["id"] == "A7"

@@ -16,6 +16,7 @@ from agentfootprint import (
     Identity,
     Image,
     Injection,
+    Message,
     RunFailed,
     Trace,
     Trigger,
@@ -334,3 +335,63 @@ async def test_reasoning_outlives_a_stored_pause_unless_its_prefix_changed(api, 
         result = await build(f"Be kind.{added}").resume(paused.run_id, {paused.pauses[0].id: True})
     assert service.requests[1].reasoning == reasoning
     assert [event.cause for event in events(result, "context.rewrite")] == ["system"] * bool(added)
+
+
+def edit_system(ctx):
+    ctx.request.system += " Be brief."
+
+
+def edit_opening(ctx):
+    ctx.request.messages[0] = replace(ctx.request.messages[0], content="Go, briefly.")
+
+
+def stamp_system(ctx):
+    ctx.request.system += f" Step {ctx.iteration}."
+
+
+def add_reminder(ctx):
+    ctx.request.messages.append(Message("user", "Be brief."))
+
+
+def edit_only_the_second(ctx):
+    if ctx.iteration == 2:
+        edit_system(ctx)
+
+
+@pytest.mark.parametrize(
+    ("edit", "thoughts_sent"),
+    [
+        (edit_system, [0, 1, 2, 3]),
+        (edit_opening, [0, 1, 2, 3]),
+        (stamp_system, [0, 0, 0, 0]),
+        (add_reminder, [0, 0, 0, 0]),
+        (edit_only_the_second, [0, 0, 0, 1]),
+    ],
+)
+async def test_reasoning_goes_back_only_with_the_prefix_that_hooks_gave_it(edit, thoughts_sent):
+    async def hook(ctx, next):
+        edit(ctx)
+        return await next()
+
+    with served("anthropic", looking(3), "claude-opus-5-6") as (service, provider):
+        result = await support(provider).use(hook, level="model").build().run("Go.")
+    assert result.output == "Done."
+    assert [
+        json.dumps(request.body["messages"]).count("Hm.") for request in service.requests
+    ] == thoughts_sent
+    traced = [sum(bool(m.native) for m in sent.messages) for sent in result.trace.requests()]
+    assert traced == thoughts_sent
+
+
+async def test_a_conversation_goes_on_after_a_hook_that_edited_its_prefix_is_removed():
+    async def hook(ctx, next):
+        edit_system(ctx)
+        return await next()
+
+    who = Identity(conversation="c1")
+    with served("anthropic", [*looking(1), "Again."], "claude-opus-5-6") as (_, provider):
+        hooked = support(provider).use(hook, level="model").build()
+        await hooked.run("Go.", identity=who)
+        assert (
+            await support(provider).store(hooked.store).build().run("More.", identity=who)
+        ).output == "Again."

@@ -14,7 +14,7 @@ from agentfootprint.providers import Anthropic, OpenAIResponses
 from agentfootprint.providers.compatible import SERVICES
 from provider_cases import APIS, LOOKUP, every_api, served, talking
 
-from agentfootprint import Agent, RunFailed
+from agentfootprint import Agent, RunFailed, providers, with_retry
 from agentfootprint.messages import Message, ToolCall
 from agentfootprint.models.errors import AuthenticationFailed
 from agentfootprint.models.prices import listing_for
@@ -24,7 +24,8 @@ from agentfootprint.models.table import row_for
 from agentfootprint.testing.providers import Trial
 from footprint.errors import InvalidUsage, MissingExtra
 from footprint.limits import Usage
-from tests.support.standins import Call, Chat, HttpError, Raw, Reply
+from tests.support.servers import free_port
+from tests.support.standins import Call, Chat, Converse, HttpError, Raw, Reply
 from tests.support.standins.models import PRICES, Claude, Gpt
 
 LONG = "Be careful with every order. " * 700
@@ -289,3 +290,16 @@ def test_a_stored_conversation_goes_on_by_sync_calls_from_notebook_cells_and_thr
         assert asyncio.run(cell()) == asyncio.run(cell()) == ["Hello."] * 2
         list(pool.map(chat.run_sync, "abc"))
     assert [len(request.texts("user")) for request in service.requests] == list(range(1, 8))
+
+
+@pytest.mark.parametrize(
+    "secret", ["test-key", "hunter2"], ids=["quoted access key id", "password in base_url"]
+)
+async def test_bedrocks_errors_put_no_credential_in_the_checkpoint(secret, monkeypatch):
+    options = {"base_url": f"http://me:hunter2@127.0.0.1:{free_port()}"} if secret == "hunter2" else {}
+    with Converse([HttpError(401, "Bad key test-key.")]) as service, pytest.raises(RunFailed) as failure:
+        for name, value in service.env.items():
+            monkeypatch.setenv(name, value)
+        model = providers.Bedrock("us.amazon.nova-micro-v1:0", **options)
+        await Agent.create(with_retry(model, attempts=1)).build().run("Go.")
+    assert secret not in json.dumps(failure.value.result.checkpoint())

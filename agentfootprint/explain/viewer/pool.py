@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...messages import Media
-
-_DRAWN = {"image/png", "image/jpeg", "image/gif", "image/webp"}
+from ...models.media import IMAGE_TYPES
 
 
 class Fields(dict[str, Any]):
@@ -46,7 +45,7 @@ class Pool:
 
     def _media(self, media: Media) -> tuple[str, ...]:
         """An image at a URL is only named, since the page fetches nothing."""
-        if media.data and media.media_type in _DRAWN:
+        if media.data and media.media_type in IMAGE_TYPES:
             return "image", f"data:{media.media_type};base64,{b64encode(media.data).decode()}"
         return "literal", repr(media)
 

@@ -19,13 +19,13 @@ from footprint.frozen import thaw
 
 from ...context.context import Context
 from ...messages import File, Image, Part
+from ...models.media import IMAGE_TYPES
 from ...tools import ToolError
 from ...transcript import text_of
 from .connection import CallLost, Link, Round
 from .home import at_home
 
 MAX_ROUNDS = 20
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 async def call_tool(link: Link, name: str, safe: bool, ctx: Context[Any], args: dict[str, Any]) -> Any:
@@ -128,7 +128,7 @@ def _media(encoded: str, media_type: str, name: str | None) -> Part:
         data = b64decode(encoded)
     except ValueError:
         return f"[{media_type} content that isn't valid base64]"
-    if media_type in _IMAGES:
+    if media_type in IMAGE_TYPES:
         return Image(data, media_type)
     if media_type == "application/pdf":
         return File(data, media_type, name=name)
