@@ -71,10 +71,11 @@ def edits_in(laid_out: Request, changes: Mapping[str, Any] | None) -> str:
     """A digest that stays the same for as long as hooks make the same changes to the prefix."""
     if not changes or not laid_out.capabilities.bound_reasoning:
         return ""
-    pieces = list(changes.get("messages", ()))
-    if pieces and isinstance(pieces[-1], list) and pieces[-1][1] == len(laid_out.messages):
-        pieces[-1] = pieces[-1][:1]  # this range grows with the conversation
-    return digest([changes.get("system"), changes.get("tools"), pieces])
+    end = untouched_from = len(laid_out.messages)  # that last range grows with the conversation
+    pieces = list(changes.get("messages", [[0, end]]))
+    if pieces and isinstance(pieces[-1], list) and pieces[-1][1] == end:
+        untouched_from = pieces.pop()[0]
+    return digest([changes.get("system"), changes.get("tools"), pieces, untouched_from])
 
 
 def bound_to(entry: Entry, edits: str) -> Entry:

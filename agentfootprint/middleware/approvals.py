@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from footprint import Approve, Deny, Event, Identity, InvalidUsage
 from footprint.frozen import plain
@@ -47,8 +46,7 @@ class Permissions:
 
     async def tool(self, ctx: ToolContext[Any], next: Next) -> Any:
         if not _got_through(ctx) and not await self._allows(ctx, ctx.tool):
-            ctx.emit("permission.deny", name=ctx.name, call_id=ctx.call_id, reason=_NOT_PERMITTED)
-            raise ToolError(f"This user may not use {ctx.name}, so it was not run.")
+            _refuse(ctx)
         return await next()
 
     async def _allows(self, ctx: Context[Any], tool: Tool) -> bool:
@@ -92,13 +90,25 @@ def permissions(rules: Mapping[str, Rule]) -> Permissions:
 
 
 def _got_through(ctx: ToolContext[Any]) -> bool:
-    """Whether a resumed call had passed this point and acted, so that it is too late to refuse it."""
+    """Whether a resumed call has begun to act, so that it is too late to refuse it."""
     scope, run = ctx.state, ctx.state.frame.run
-    if run.replay or not scope.unreached():
+    if run.replay or not (ahead := scope.unreached()):
         return False
-    # After a refusal, what lies ahead in the journal is the work of outer hooks.
-    denial = run.past.notes.get(f"{scope.path}/!permission.deny")
-    return not (denial and denial.data["reason"] == _NOT_PERMITTED)
+    begun = (run.past.effects[path].begin for path in ahead if path in run.past.effects)
+    return f"{scope.path}/!tool.start" in run.past.notes or any(begin.kind == "tool" for begin in begun)
+
+
+def _refuse(ctx: ToolContext[Any]) -> NoReturn:
+    """Inner hooks may have taken steps while the call was still allowed. The run now goes past those."""
+    scope = ctx.state
+    earlier = scope.frame.run.past.notes.get(f"{scope.path}/!permission.deny")
+    is_again = earlier and earlier.data["reason"] == _NOT_PERMITTED
+    skipped = earlier.data.get("skipped", []) if earlier and is_again else scope.unreached()
+    for path in skipped:
+        scope.take(path)
+    facts = {"name": ctx.name, "call_id": ctx.call_id, "reason": _NOT_PERMITTED}
+    scope.note("permission.deny", plain({**facts, "skipped": skipped} if skipped else facts))
+    raise ToolError(f"This user may not use {ctx.name}, so it was not run.")
 
 
 def _matches(tool: Tool, pattern: str) -> bool:
@@ -118,6 +128,8 @@ def _is_name(pattern: str) -> bool:
 
 def _warn_of_typos(guard: str, patterns: Collection[str], builder: AgentBuilder[Any, Any]) -> None:
     """Not an error, since the name may be that of a tool which only a server or a sub-agent knows."""
+    from difflib import get_close_matches
+
     names = {tool.name for injection in builder.injections for tool in injection.tools}
     for pattern in filter(_is_name, set(patterns) - names):
         for meant in get_close_matches(pattern.lower(), names - set(patterns), 1, 0.85):

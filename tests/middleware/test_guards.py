@@ -362,7 +362,7 @@ class Server:
         ("pay", "bank_pay", {"pay": lambda who: True, "*": True}, True),
         ("pay", "bank_pay", {"bank_pay": True, "pay": False}, True),
         ("read_skill", "read_skill", {"pay": True}, False),
-        ("fetch_result", "fetch_result", {"pay": True}, False),
+        ("fetch_result", "bank_fetch_result", {"pay": True}, False),
     ],
 )
 @pytest.mark.filterwarnings("error")
@@ -375,10 +375,37 @@ async def test_no_name_gets_a_providers_tool_past_permissions(offered, shown, ru
 
 
 @pytest.mark.parametrize(
-    ("offered", "shown", "patterns"), [("pay", "bank_pay", ["pay"]), ("fetch_result", "fetch_result", [])]
+    ("offered", "shown", "patterns"),
+    [("pay", "bank_pay", ["pay"]), ("fetch_result", "bank_fetch_result", [])],
 )
 async def test_no_name_gets_a_providers_tool_past_an_approval(offered, shown, patterns):
     server = Server(offered, shown)
     agent = server.builder.use(require_approval(*patterns)).use(approve_with(lambda call: False)).build()
     result = await agent.run("go")
     assert server.calls == [] and "denied" in (await agent.replay(result.trace)).messages[2].text
+
+
+async def test_a_permission_revoked_in_a_pause_holds_though_hooks_have_taken_steps_for_the_call():
+    async def outer(ctx, next):
+        try:
+            return await next()
+        except ToolError:
+            await ctx.once("alert", done.append, "alert")
+            await ctx.ask("Seen?", bool)
+            raise
+
+    async def inner(ctx, next):
+        await ctx.once("audit", done.append, "audit")
+        return await next()
+
+    def wipe() -> None:
+        done.append("wipe")
+
+    done, allowed = [], [True]
+    builder = Agent.create(mock([tool_call("wipe"), "ok"])).tool(wipe, approval=True).use(outer, level="tool")
+    agent = builder.use(permissions({"wipe": lambda who: allowed[0]})).use(inner, level="tool").build()
+    result = await agent.run("go")
+    allowed[0] = False
+    for _ in range(2):
+        result = await agent.resume(result.run_id, {result.pauses[0].id: True})
+    assert (result.output, done) == ("ok", ["audit", "alert"])
