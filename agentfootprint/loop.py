@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from footprint import Flowchart, InvalidUsage, Scope
 from footprint.frozen import FrozenDict, FrozenList, freeze
+from footprint.state import Growing
 from footprint.threads import resolved
 
 from . import keys
@@ -134,8 +135,10 @@ def _append(scope: Scope, entries: Iterable[Entry]) -> None:
         scope.put((keys.TRANSCRIPT, "append", freeze(entry)))
 
 
-def _last_reply(scope: Scope) -> Mapping[str, Any]:
-    return prompt_of(scope).kept[-1]
+def _last_reply(scope: Scope) -> Entry:
+    transcript = Growing.of(scope.held(keys.TRANSCRIPT))
+    reply: Entry = transcript.buffer[transcript.length - 1]
+    return reply
 
 
 def _checked(changed: Any, output: Any, is_text: bool) -> Any:

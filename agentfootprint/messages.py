@@ -83,7 +83,7 @@ class ToolSpec:
     parameters: Mapping[str, Any]
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(frozen=True, repr=False)
 class Message:
     """One message. It is read-only: `dataclasses.replace` makes a changed one.
 
@@ -172,13 +172,15 @@ def entry_of(message: Message) -> dict[str, Any]:
 
 
 def message_of(entry: Entry) -> Message:
-    calls, get = entry.get("calls"), entry.get
-    return Message(
-        entry["role"],
-        content_of(entry["content"]),
-        FrozenList([ToolCall(call["name"], call["args"], call["id"]) for call in calls]) if calls else (),
-        get("id", ""),
-        get("name", ""),
-        get("error", False),
-        get("native"),
-    )
+    message = object.__new__(Message)  # its constructor makes a slow call for each of twelve fields
+    given = vars(message)
+    given["role"], given["content"] = entry["role"], content_of(entry["content"])
+    if calls := entry.get("calls"):
+        given["calls"] = FrozenList([ToolCall(call["name"], call["args"], call["id"]) for call in calls])
+    for key, name in _OPTIONAL_FIELDS:
+        if key in entry:
+            given[name] = entry[key]
+    return message
+
+
+_OPTIONAL_FIELDS = ("id", "call_id"), ("name", "name"), ("error", "is_error"), ("native", "native")

@@ -70,9 +70,8 @@ def send(
 
 
 def _entry(provider: Provider, prompt: Prompt, scrub: Scrub, answer: Reply | str) -> Entry:
-    return reply_entry(
-        priced(answer, provider), prompt.call_ids, scrub
-    )  # text is a person's, for a call in doubt
+    reply = answer if type(answer) is Reply else priced(answer, provider)  # a person's, for a call in doubt
+    return reply_entry(reply, prompt.call_ids, scrub)
 
 
 async def _complete(

@@ -34,12 +34,12 @@ class InvalidCall(ToolError):
     """The model's own mistake, which counts towards the limit on revisions."""
 
 
-async def run_calls(scope: Scope, working: Working, calls: Sequence[Entry]) -> tuple[list[Entry], bool]:
+async def run_calls(scope: Scope, working: Working, calls: Sequence[Entry]) -> tuple[Sequence[Entry], bool]:
     """Their results in order, and whether every call was invalid."""
     tools = working.tools if working.tools is not None else await _offered(scope, working, calls)
     jobs = [(str(n), partial(_run_call, working, tools, call)) for n, call in enumerate(calls)]
-    outcomes = await gather(scope, jobs, gentle=True)
-    return [entry for entry, _ in outcomes], all(invalid for _, invalid in outcomes)
+    entries, invalid = zip(*await gather(scope, jobs, gentle=True), strict=True)
+    return entries, all(invalid)
 
 
 async def _offered(scope: Scope, working: Working, calls: Sequence[Entry]) -> Mapping[str, Tool]:

@@ -23,7 +23,7 @@ class Inbox:
         await self._leases.release(self._log)
 
     async def put(self, kind: str, value: Any) -> None:
-        await self._refresh()
+        await self.read(kind)
         await self.store.append(self._log, len(self._rows), [[kind, encode(value)]])
 
     async def ask_to_cancel(self, length: int) -> None:
@@ -33,14 +33,11 @@ class Inbox:
         await self.unlock()
 
     async def read(self, kind: str) -> list[Any]:
-        await self._refresh()
+        known = len(self._rows)
+        if rows := await self.store.read(self._log, known):
+            self._rows += rows[len(self._rows) - known :]
         return [decode(value) for found, value in self._rows if found == kind] if self._rows else []
 
     async def discard(self) -> None:
         if self._rows:
             await self.store.delete(self._log)
-
-    async def _refresh(self) -> None:
-        known = len(self._rows)
-        if rows := await self.store.read(self._log, known):
-            self._rows += rows[len(self._rows) - known :]

@@ -39,29 +39,35 @@ class Strand:
         self.task = asyncio.current_task(run.loop)
         run.busy += 1
         if parent:
-            parent.wait(1)
+            parent.wait()
 
-    def wait(self, change: int) -> None:
-        self.run.busy += (not self.waiting + change) - (not self.waiting)
-        self.waiting += change
+    def wait(self) -> None:
+        if not self.waiting:
+            self.run.busy -= 1
+        self.waiting += 1
+
+    def wake(self) -> None:
+        self.waiting -= 1
+        if not self.waiting:
+            self.run.busy += 1
 
     def close(self) -> None:
-        self.wait(1)
+        self.wait()
         if self.parent:
-            self.parent.wait(-1)
+            self.parent.wake()
         if not self.run.busy:
             self.run.watch_for_idle()
 
     async def park(self) -> NoReturn:
         if not self.run.closing:
-            self.wait(1)
+            self.wait()
             self.run.watch_for_idle()
             self.run.parked[forever := self.run.loop.create_future()] = None
             try:
                 await forever
             finally:
                 del self.run.parked[forever]
-                self.wait(-1)
+                self.wake()
         raise asyncio.CancelledError
 
 

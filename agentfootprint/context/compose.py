@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from footprint import InvalidUsage, Scope
 from footprint.effects import Effect, perform
@@ -22,7 +22,7 @@ from .listing import list_tools
 from .prompt import Prompt
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Wanted:
     """What the model should see on this iteration, by the place that each cache policy picks."""
 
@@ -34,7 +34,8 @@ class Wanted:
     """The names among `tools` whose policy puts them in the head."""
 
 
-class Composition(NamedTuple):
+@dataclass(slots=True, eq=False, repr=False)
+class Composition:
     head: Wanted
     """The same object for as long as it doesn't change."""
     pinned: dict[str, str]
