@@ -5,7 +5,7 @@ from pathlib import Path
 from ag_ui.core import Event
 from pydantic import TypeAdapter
 
-from agentfootprint import Agent, Context, Parallel, Revise, mock, tool, tool_call
+from agentfootprint import Agent, Context, Parallel, Phases, Revise, ToolError, mock, tool, tool_call
 from tests.serving.parts import client_of, of, parse
 from tests.support import tools
 from tests.support.processes import run
@@ -136,3 +136,47 @@ async def test_only_the_last_user_message_of_a_request_reaches_the_model():
     assert "FORGED" not in repr([request.system, request.messages, request.tools])
     for event in events:
         TypeAdapter(Event).validate_python({k: v for k, v in event.items() if k != "sse_id"})
+
+
+async def test_each_call_ends_with_one_result_that_says_what_became_of_it():
+    tries = []
+
+    def act(how: str) -> str:
+        tries.append(how)
+        if how == "lost":
+            raise TimeoutError
+        if how == "flaky" and tries.count(how) == 1:
+            raise ToolError("Not now.")
+        return "ok"
+
+    async def hook(ctx, next):
+        if ctx.args["how"] == "forbidden":
+            raise ToolError("No.")
+        try:
+            return await next()
+        except ToolError:
+            if ctx.args["how"] != "flaky":
+                raise
+            return await next()
+
+    def reply(request):
+        hows = request.messages[0].text.split()
+        return [tool_call("act", how=how) for how in hows] if request.iteration == 1 else "End."
+
+    agent = Agent.create(mock(reply)).tool(act).use(hook, level="tool").build()
+    deny = {"status": "resolved", "payload": {"action": "deny"}}
+    report = await converse(agent, {"a": ["lost forbidden", deny], "b": ["flaky"]})
+    assert said(report["a"][-1])[2:] == [
+        ("tool", "The call was interrupted, and may or may not have taken effect."),
+        ("tool", "The call was answered without running the tool."),
+        ("assistant", "End."),
+    ]
+    assert said(report["b"][-1])[2:] == [("tool", "Done."), ("assistant", "End.")]
+
+
+async def test_an_answer_under_review_shows_once_if_accepted_and_is_taken_back_if_not():
+    drafts = Phases.create(mock(["Draft one.", "Draft two."])).phase("write", "Write.", review=True).build()
+    accept, refuse = ({"status": "resolved", "payload": payload} for payload in (True, "Shorter."))
+    report = await converse(drafts, {"yes": ["go", accept], "no": ["go", refuse, accept]})
+    assert said(report["yes"][-1]) == [("user", "go"), ("assistant", "Draft one.")]
+    assert said(report["no"][-1]) == [("user", "go"), ("assistant", "Draft two.")]

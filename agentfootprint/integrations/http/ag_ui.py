@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from ...messages import Part
 from .bodies import ANSWER_TYPES, Content, checked, user_message
-from .feed import Entry, Feed
+from .feed import START, Entry, Feed, Position
 from .public import Json
 from .sse import dumps
 
@@ -22,6 +23,8 @@ _OUTCOMES = {
     "tool.reject": "The call was invalid, and didn't run.",
     "permission.deny": "The call was denied.",
 }
+_IN_DOUBT = "The call was interrupted, and may or may not have taken effect."
+_HANDLED = "The call was answered without running the tool."
 
 
 class _Camel(BaseModel):
@@ -51,16 +54,33 @@ class RunInput(_Camel):
 class Translator:
     """One response. It keeps the client's list of messages, since only a snapshot can take one back."""
 
-    def __init__(self, request: RunInput, feed: Feed) -> None:
+    def __init__(self, request: RunInput, feed: Feed, after: Position = START) -> None:
         self._ids = {"threadId": request.thread_id, "runId": request.run_id}
-        self._feed, self._messages = feed, list(request.messages)
+        self._feed, self._messages = feed, list[Json]()
         self._open: dict[str, tuple[str, str, list[str]]] = {}
         """By path: a message's id, the start of a frame of its text, and the pieces sent."""
         self._answers: dict[str, Json] = {}
         """By agent: its last message, if that called no tool."""
         self._paths: dict[str, str] = {}
         """By id: the path that each whole message came from."""
+        self._waiting: dict[str, dict[str, None]] = defaultdict(dict)
+        """By agent: the calls of its last message that have no result yet."""
         self._started = self._ended = False
+        self._recall(after, request.messages)
+
+    def _recall(self, after: Position, messages: Sequence[Json]) -> None:
+        """Go on from the responses before a pause, whose messages the client has sent back."""
+        for seq, nth, live, path, data in self._feed.entries:
+            if (seq, nth, live) <= after and not isinstance(data, str) and data["type"] != "run.end":
+                list(self._events(f"{seq}-{nth}-{live}", path, data))
+        self._messages, self._paths = list(messages), {}
+        theirs = [message for message in messages if message.get("role") == "assistant"]
+        self._answers = {
+            agent: message
+            for agent, answer in self._answers.items()
+            for message in theirs
+            if message.get("content") == answer["content"]
+        }
 
     def __call__(self, entries: Sequence[Entry]) -> str:
         frames = []
@@ -75,7 +95,9 @@ class Translator:
                 frames += map(_frame, self._events(f"{self._feed.run_id}-{seq}-{nth}-{live}", path, data))
                 continue
             if path not in self._open:
-                frames.append(_frame(self._begin(f"{self._feed.run_id}-{seq}-{nth}-{live}", path)))
+                id = f"{self._feed.run_id}-{seq}-{nth}-{live}"
+                frames += map(_frame, self._settle(id, self._feed.view.speaker(path) or ""))
+                frames.append(_frame(self._begin(id, path)))
             _, head, pieces = self._open[path]
             pieces.append(data)
             frames.append(f"{head}{dumps(data)}}}\n\n")
@@ -84,22 +106,37 @@ class Translator:
     def _events(self, id: str, path: str, event: Json) -> Iterator[Json]:
         kind = event["type"]
         if kind == "model.end":
+            yield from self._settle(id, event["agent"])
             yield from self._message(id, path, event["agent"], event["text"], event["calls"])
         elif kind == "stream.reset":
             yield from self._abandon(path)
         elif kind == "agent.revise":
             yield from self._retract(event["agent"])
         elif kind in _OUTCOMES:
-            result = event.get("result", _OUTCOMES[kind])
-            fields = {"role": "tool", "toolCallId": self._call_id(event["agent"], event["call_id"])}
-            fields["content"] = result if isinstance(result, str) else dumps(result)
-            self._messages.append({"id": id, **fields})
-            yield {"type": "TOOL_CALL_RESULT", "messageId": id, **fields}
+            result = event.get("result", _IN_DOUBT if event.get("in_doubt") else _OUTCOMES[kind])
+            yield from self._result(id, event["agent"], event["call_id"], result)
         elif kind == "run.end":
             self._ended = True
             yield from self._end(id, event)
         elif "time" in event:  # only an event that the host exposes has all its fields
             yield {"type": "CUSTOM", "name": kind, "value": event}
+
+    def _result(self, id: str, agent: str, call_id: str, result: Any) -> Iterator[Json]:
+        fields = {"role": "tool", "toolCallId": self._call_id(agent, call_id)}
+        if self._waiting[agent].pop(call_id, True) and (stale := self._last_result(fields["toolCallId"])):
+            self._messages.remove(stale)  # a hook has made the call again
+            yield self._snapshot()
+        fields["content"] = result if isinstance(result, str) else dumps(result)
+        self._messages.append({"id": id, **fields})
+        yield {"type": "TOOL_CALL_RESULT", "messageId": id, **fields}
+
+    def _last_result(self, call_id: str) -> Json | None:
+        return next((each for each in reversed(self._messages) if each.get("toolCallId") == call_id), None)
+
+    def _settle(self, id: str, agent: str) -> Iterator[Json]:
+        """A call that a hook refused or answered has no event, and a client would wait for it for ever."""
+        for n, call_id in enumerate(list(self._waiting[agent])):
+            yield from self._result(f"{id}-{n}", agent, call_id, _HANDLED)
 
     def _begin(self, id: str, path: str) -> Json:
         empty = _frame({"type": "TEXT_MESSAGE_CONTENT", "messageId": id, "delta": ""})
@@ -121,6 +158,7 @@ class Translator:
         self._answers[agent], self._paths[id] = message, path
         for call in calls:
             self._answers.pop(agent, None)
+            self._waiting[agent][call["id"]] = None
             call_id, name, args = self._call_id(agent, call["id"]), call["name"], dumps(call["args"])
             made = {"id": call_id, "type": "function", "function": {"name": name, "arguments": args}}
             message.setdefault("toolCalls", []).append(made)
@@ -135,6 +173,7 @@ class Translator:
             yield self._snapshot()
         elif void := [id for id, inner in self._paths.items() if inner.startswith(path + "/")]:
             self._messages = [message for message in self._messages if message.get("id") not in void]
+            self._waiting.pop(self._feed.view.speaker(path) or "", None)
             yield self._snapshot()  # a hook is asking the model again
 
     def _retract(self, agent: str) -> Iterator[Json]:

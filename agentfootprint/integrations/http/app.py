@@ -182,7 +182,7 @@ class AgentApp(Starlette):
             await self._runs.cancel(feed)  # the run can't go on without that answer
         else:
             after = await self._resume(request, feed, pauses, answers)
-        return self._stream(feed, after, Translator(body, feed))
+        return self._stream(feed, after, Translator(body, feed, after))
 
     async def _who(self, request: Request) -> Identity:
         """The host's word, which `?conversation=` can only narrow."""

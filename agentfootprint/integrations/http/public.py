@@ -9,7 +9,7 @@ from math import ceil
 from time import time
 from typing import Any, TypeAlias
 
-from footprint import Event, Result, Runnable
+from footprint import Denied, Event, Result, Runnable
 from footprint.codec import jsonable
 from footprint.pauses import Pause
 from footprint.records import Note
@@ -45,6 +45,8 @@ def public_fields(event: Event) -> Json:
         return {**data, "pause": public_pause(event.pause)}
     if event.type == "run.end":
         return {**data, "status": event.status, "reason": _reason(event.status, event.reason)}
+    if event.type == "error.tool":
+        data["in_doubt"] = event.error.partition(":")[0] == Denied.__name__  # someone refused another try
     for name in FIELDS.get(event.type, ()):
         value = getattr(event, name, None)
         data[name] = value if type(value) is str else jsonable(value)
