@@ -6,21 +6,23 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias, get_args
 
 from footprint import InvalidUsage
 from footprint.codec import digest
 from footprint.imported import suspecting_damage
-from footprint.records import Ask, Claim, Finish, Note, Record, frame_of
+from footprint.records import Ask, Begin, Claim, Commit, Finish, Note, Record, frame_of
 from footprint.threads import resolved
 from footprint.trace import enclosing_frame
 
+from .. import keys
 from ..messages import Message, entry_of
 from ..requests import SentRequest, composed
 from ..result import Trace
 from .formats import Example, Format, Inexpressible, Speller
 from .ratings import Rating, rating_at
+from .replies import exchanges
 from .sources import Ref, Runs, Source, Target, writing
 
 Kind: TypeAlias = Literal["sft", "dpo", "steps"]
@@ -188,7 +190,7 @@ def _turns(trace: Trace) -> Iterator[tuple[SentRequest, Message, bool]]:
     with suspecting_damage(trace.journal.imported):
         requests = {id(record) for record, _, _ in composed(trace)}
     latest: dict[str, int] = {}
-    unsound = set()
+    unsound, begun = set(), set()
     answers = [each for r in trace.records if type(r) is Claim for each in (r.answers or {}).items()]
     corrected = {id for id, (verdict, args) in answers if verdict == "approve" and args is not None}
     for seq, record in enumerate(trace.records):
@@ -196,15 +198,35 @@ def _turns(trace: Trace) -> Iterator[tuple[SentRequest, Message, bool]]:
             latest[frame_of(record.path)] = seq
         elif _objects(record) or (type(record) is Ask and record.id in corrected):
             unsound.add(latest.get(enclosing_frame(record.path)))
-    for sent in trace.requests():
+        elif type(record) is Begin and record.kind == "tool":
+            begun.add((enclosing_frame(record.path), record.detail["id"]))
+        elif type(record) is Note and record.type == "tool.start":
+            begun.add((enclosing_frame(record.path), record.data["call_id"]))
+        elif type(record) is Commit:  # a hook's refusal shows only as the failure of a call that never began
+            frame = frame_of(record.path)
+            if any((frame, id) not in begun for id in _failed_calls(record)):
+                unsound.add(latest.get(frame))
+    for sent in _requests(trace):
         if sent.reply and sent.seq >= trace.journal.copied:
             yield sent, sent.reply, sent.seq not in unsound
+
+
+def _requests(trace: Trace) -> Iterator[SentRequest]:
+    """A reply that a hook set aside had no part in the run, so the run's score says nothing of it."""
+    return (replace(sent, reply=None) if other else sent for sent, other in exchanges(trace))
+
+
+def _failed_calls(record: Commit) -> Iterator[str]:
+    entries = (write[2] for write in record.writes if write[0] == keys.TRANSCRIPT and write[1] == "append")
+    return (entry["id"] for entry in entries if entry.get("error"))
 
 
 def _objects(record: Record) -> bool:
     """Whether it sends a reply back, or tells that one was cut off."""
     if type(record) is Finish:
         return bool(record.usage) and isinstance(record.value, dict) and "stop" in record.value
+    if type(record) is Note and record.type == "guard.block":
+        return bool(record.data["side"] == "output")
     return type(record) is Note and record.type in _SENT_BACK
 
 
@@ -215,8 +237,8 @@ def _reward(rating: Rating, sent: SentRequest) -> float | None:
 def _from(trace: Trace, at: int) -> Iterator[SentRequest]:
     """The requests from a fork's point on."""
     if not at or trace.journal.opening.info["kind"] != "agent":
-        return trace.requests()
-    return (sent for sent in trace.requests() if not sent.path and sent.iteration >= at)
+        return _requests(trace)
+    return (sent for sent in _requests(trace) if not sent.path and sent.iteration >= at)
 
 
 def _said(message: Message) -> Any:

@@ -16,11 +16,14 @@ from agentfootprint import (
     NotFound,
     Reply,
     Revise,
+    Sequence,
+    ToolError,
     mock,
     tool,
     tool_call,
 )
 from agentfootprint.explain import Rating, export, rate, rating
+from agentfootprint.middleware import Blocked, check_output
 from agentfootprint.stores.care import delete_run
 from tests.support import tools
 
@@ -272,3 +275,46 @@ async def test_a_call_that_a_person_corrected_is_not_taught(tmp_path, answer, ex
     paused = await agent.run("Pay 9.")
     result = await agent.resume(paused.run_id, {paused.pauses[0].id: answer})
     assert (await export(result, tmp_path / "out.jsonl")).examples == examples
+
+
+async def test_no_kind_has_a_request_that_was_not_sent_or_a_reply_that_a_hook_set_aside():
+    async def choose(ctx, next):
+        if ctx.iteration == 1:
+            if ctx.message == "stop":
+                await ctx.state.stop("early")
+            return Reply("", [SCRIPT[0]])
+        first, second = await next(), await next()
+        return {"first": first, "second": second}.get(ctx.state["pick"], "Canned.")
+
+    async def run(pick, message="Hi", second="Two."):
+        replies = iter(["One.", second])
+        agent = Agent.create(mock(lambda _: next(replies))).tool(lookup).use(choose, level="model").build()
+        return await agent.run(message, state={"pick": pick})
+
+    unused = [await run("first"), await run("own", second="Three."), await run("own", "stop")]
+    assert [each.status for each in unused] == ["done", "done", "stopped"]
+    scores = iter(range(99))
+    for kind in ("sft", "dpo", "steps"):
+        assert await exported(unused, kind, score=lambda _: next(scores)) == []
+    assert await exported(unused, status="stopped") == []
+    [example] = await exported([await run("second")])
+    assert example["messages"][-1]["content"] == "Two."
+
+
+async def test_sft_leaves_out_what_a_hook_refused_or_a_check_blocked_and_keeps_a_call_that_failed():
+    def flaky() -> str:
+        raise ToolError("Down.")
+
+    async def refuse(ctx, next):
+        if ctx.name == "lookup":
+            raise ToolError("No.")
+        return await next()
+
+    def block(text):
+        raise Blocked(reply="I can't say.")
+
+    inner = Agent.create(mock([SCRIPT[0], tool_call("flaky"), "A secret."]), name="inner").tool(lookup, flaky)
+    inner = inner.use(refuse, level="tool").use(check_output(block)).build()
+    for agent in (inner, Sequence.create().step(inner).build()):
+        [example] = await exported([await agent.run("Hi")])
+        assert example["messages"][-1]["tool_calls"][0]["function"]["name"] == "flaky"
