@@ -11,7 +11,7 @@ async def run_checks(
     subject: object,
     checks: Iterable[Callable[[T], Awaitable[None]]],
     new_trial: Callable[[], T],
-    clean_up: Callable[[T], Awaitable[object]],
+    clean_up: Callable[[T], Awaitable[object]] | None = None,
 ) -> None:
     """Give each check a trial of its own, and raise one `AssertionError` that names all that failed."""
     failures: dict[str, Exception] = {}
@@ -21,8 +21,9 @@ async def run_checks(
             await check(trial)
         except Exception as error:
             failures[check.__name__.replace("_", " ")] = error
-        with suppress(Exception):
-            await clean_up(trial)
+        if clean_up:
+            with suppress(Exception):
+                await clean_up(trial)
     if failures:
         lines = [f"- {promise}: {type(error).__name__}: {error}" for promise, error in failures.items()]
         message = "\n".join([f"{type(subject).__name__} fails these checks:", *lines])

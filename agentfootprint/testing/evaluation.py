@@ -88,6 +88,8 @@ async def evaluate(
             await grader.grade(Context(scope), Sample(case.input, output, calls_in(scope), case.expected))
 
         chart = Flowchart.create("eval", deps_type=runnable.needs_deps and runnable.needs_deps.deps_type)
+        for redact in runnable.plan.redactors:  # else the journal and a judge would get the case as it is
+            chart.redact(redact)
         if recorder:
             chart.recorder(recorder)
         async with slots:

@@ -27,6 +27,7 @@ from footprint.errors import FootprintError
 from ..messages import File, Image, Message, ToolCall, ToolSpec
 from ..models.protocol import Capabilities, Provider, Reply, Request, Stream
 from ..models.registry import provider_for
+from .conformance import run_checks
 
 __all__ = ["PROVIDER_CHECKS", "check_provider"]
 
@@ -79,13 +80,8 @@ PROVIDER_CHECKS: list[Check] = []
 
 async def check_provider(model: str | Provider, *, checks: Iterable[Check] | None = None) -> None:
     """Raise an `AssertionError` that names each check that failed."""
-    provider, failures = provider_for(model), []
-    for check in PROVIDER_CHECKS if checks is None else checks:
-        try:
-            await check(Trial(provider))
-        except (AssertionError, FootprintError) as error:
-            failures.append(f"{check.__name__}: {error}")
-    _expect(not failures, "\n".join(failures))
+    provider = provider_for(model)
+    await run_checks(provider, PROVIDER_CHECKS if checks is None else checks, lambda: Trial(provider))
 
 
 def _check(check: Check) -> Check:
@@ -247,7 +243,7 @@ async def _main(arguments: Sequence[str]) -> int:
                 print("ok    ", check.__name__)
             except AssertionError as error:
                 failed = True
-                print("FAILED", error)
+                print("FAILED", f"{check.__name__}: {error.__cause__}")
     return int(failed)
 
 

@@ -16,7 +16,7 @@ from footprint.records import Begin, Note, name_at
 
 from ..agent import LLMCall
 from ..context.context import Context, with_context
-from ..messages import ToolCall
+from ..messages import Media, ToolCall
 from ..middleware import Next, TurnContext
 from ..models.protocol import Provider
 from ..transcript import text_of
@@ -104,8 +104,11 @@ def judge(model: str | Provider, criterion: str) -> Scorer:
     asked = judging.system(f"{task}\nDecide whether the output meets this criterion: {criterion}").build()
 
     async def judge(ctx: Context[Any], sample: Sample) -> Score:
-        seen = {"input": sample.input, "output": sample.output, "expected": sample.expected}
-        ruling = await ctx.call(asked, text_of(seen))
+        parts = sample.input if isinstance(sample.input, list | tuple) else [sample.input]
+        media = [part for part in parts if isinstance(part, Media)]
+        given = [part for part in parts if not isinstance(part, Media)] if media else sample.input
+        seen = text_of({"input": given, "output": sample.output, "expected": sample.expected})
+        ruling = await ctx.call(asked, [seen, *media] if media else seen)
         return Score(ruling.passed, ruling.reason)
 
     return judge

@@ -10,6 +10,7 @@ from typing import Any
 
 from footprint import Result
 
+from ..explain.replies import exchanges
 from ..messages import Message
 from ..models.protocol import Request
 from ..result import Trace
@@ -21,9 +22,12 @@ def snapshot_of(run: Result[Any] | Trace) -> str:
     trace = Trace(run.journal)
     lines: list[str] = []
     before: dict[str, Request] = {}
-    for sent in sorted(trace.requests(), key=lambda sent: sent.path):  # branches finish in any order
+    for sent, other in sorted(
+        exchanges(trace), key=lambda each: each[0].path
+    ):  # branches finish in any order
         lines += [f"== {sent.agent}, iteration {sent.iteration}", *_news(before.get(sent.path), sent.request)]
         lines += _said(sent.reply) if sent.reply else ()
+        lines += ["(a hook replied instead)", *_said(other)] if other else ()
         before[sent.path] = sent.request
     result: Result[Any] = Result(run.journal, None)
     lines.append(f"== {result.status}{f' ({result.reason})' if result.reason else ''}")

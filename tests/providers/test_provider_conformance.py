@@ -102,12 +102,15 @@ async def test_an_agent_calls_a_tool_and_streams_its_answer_on_real_llama_cpp(ll
 async def test_the_suite_names_what_a_provider_gets_wrong():
     class Mute:
         async def complete(self, request):
+            if "colour" in request.messages[-1].text:
+                raise KeyError("image")
             return Answer("Paris")
 
     with pytest.raises(AssertionError) as failure:
         await check_provider(Mute())
-    assert "streams_an_answer_and_counts_its_tokens: the stream was []" in str(failure.value)
-    assert "calls_tools_in_parallel: expected two calls" in str(failure.value)
+    assert "streams an answer and counts its tokens: AssertionError: the stream was []" in str(failure.value)
+    assert "calls tools in parallel: AssertionError: expected two calls" in str(failure.value)
+    assert "sees an image: KeyError" in str(failure.value) and "reads a pdf" in str(failure.value)
 
 
 async def test_the_live_command_runs_the_suite_against_the_service_in_the_environment():

@@ -18,6 +18,7 @@ from agentfootprint import (
     Context,
     Diverged,
     Identity,
+    Image,
     InvalidUsage,
     NotFound,
     Parallel,
@@ -30,6 +31,7 @@ from agentfootprint import (
     with_fallback,
 )
 from agentfootprint.memory import OpenAIEmbedder
+from agentfootprint.middleware import pii
 from agentfootprint.observe import Summary
 from agentfootprint.runtimes import Codex
 from agentfootprint.testing import (
@@ -317,3 +319,21 @@ async def test_the_model_under_test_does_not_replace_the_judge():
     report = await evaluate(Agent.create(mock("Hi.")).build(), ["Hello"], referee, model=flatterer)
     assert report.outcomes[0].scores["judge"] == Score(0, "Rude.", False)
     assert "I did well." in report.outcomes[0].result.trace.request(1, "agent").reply.text
+
+
+async def test_a_judge_gets_a_case_redacted_and_its_images_as_images():
+    referee, photo = capture(mock('{"reason": "Fine.", "passed": true}')), Image(b"\x89PNG", "image/png")
+    agent = Agent.create(mock("Sent.")).redact(pii()).build()
+    report = await evaluate(agent, [Case(["Mail ada@example.com", photo])], judge(referee, "It is polite."))
+    [[text, image]] = [request.messages[0].parts for request in referee.requests]
+    assert (json.loads(text)["input"], image) == (["Mail [email]"], photo)
+    assert report.passed and "ada@" not in json.dumps(report.outcomes[0].result.checkpoint())
+
+
+async def test_a_snapshot_shows_the_reply_that_a_hook_chose():
+    async def hush(ctx, next):
+        await next()
+        return "Hushed."
+
+    result = await Agent.create(mock("Loud.")).use(hush, level="model").build().run("Hi")
+    assert "assistant: Loud.\n(a hook replied instead)\nassistant: Hushed.\n" in snapshot_of(result)
