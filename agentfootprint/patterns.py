@@ -11,6 +11,7 @@ from typing import Any
 
 import footprint
 from footprint import InvalidUsage
+from footprint.compiler import unique
 
 from .builder import AgentBuilder
 from .compositions import Loop, Parallel, Sequence
@@ -155,9 +156,12 @@ def swarm(members: Mapping[AgentBuilder[Any, str], str], *, handoffs: int = 10) 
     roles = {builder.name: role for builder, role in members.items()}
     if not members or len(roles) < len(members):
         raise InvalidUsage("A swarm needs agents that each have their own name=.")
+    transfers: dict[str, Tool] = {}
+    for name, role in roles.items():
+        transfers[name] = _transfer(name, role, taken={tool.name for tool in transfers.values()})
     agents = {
         builder.name: builder.copy()
-        .tool(*(_transfer(name, role) for name, role in roles.items() if name != builder.name))
+        .tool(*(tool for name, tool in transfers.items() if name != builder.name))
         .use(_EndsAtHandoff())
         .build()
         for builder in members
@@ -209,7 +213,7 @@ def constitutional(
     )
 
 
-def _transfer(name: str, role: str) -> Tool:
+def _transfer(name: str, role: str, taken: set[str]) -> Tool:
     async def transfer(ctx: Context[Any], note: str) -> str:
         ctx.state["handoff"] = {"to": name, "note": note}
         return f"Handed to {name}."
@@ -217,7 +221,7 @@ def _transfer(name: str, role: str) -> Tool:
     description = f"Hand the task to {name}, with a note of what you know. {role}"
     return Tool(
         transfer,
-        name=f"transfer_to_{re.sub(r'[^A-Za-z0-9_-]', '_', name)}",
+        name=unique(f"transfer_to_{re.sub(r'[^A-Za-z0-9_-]', '_', name):.48}", taken),
         description=description,
         read_only=True,
     )
@@ -228,12 +232,16 @@ class _HandedOver(Exception):
 
 
 class _EndsAtHandoff:
-    async def model(self, ctx: ModelContext[Any], next: Next) -> Any:
+    def attach(self, builder: AgentBuilder[Any, Any]) -> None:
+        """Outermost, so that the agent's own hooks never take a hand-off for an answer."""
+        builder._hooks[:0] = [("turn", self._turn), ("model", self._model)]
+
+    async def _model(self, ctx: ModelContext[Any], next: Next) -> Any:
         if "handoff" in ctx.state:
             raise _HandedOver
         return await next()
 
-    async def turn(self, ctx: TurnContext[Any], next: Next) -> Any:
+    async def _turn(self, ctx: TurnContext[Any], next: Next) -> Any:
         answer = None
         with suppress(_HandedOver):
             answer = await next()

@@ -156,8 +156,13 @@ class Phases(CompositionBuilder):
 
 def _brief(earlier: Sequence[str]) -> Callable[[Scope], Any]:
     def brief(scope: Scope) -> Any:
-        given = input_entries(scope["input"], lambda same: same)
-        task = [part for entry in given if entry["role"] == "user" for part in message_of(entry).parts]
+        given = [message_of(entry) for entry in input_entries(scope["input"], lambda same: same)]
+        task = [
+            f"{message.role}: {part}" if isinstance(part, str) and len(given) > 1 else part
+            for message in given
+            for part in message.parts
+            if part
+        ]
         parts = [*task, *(f"## Deliverable of {name}\n{text_of(scope[name])}" for name in earlier)]
         texts = [part for part in parts if isinstance(part, str)]
         return "\n\n".join(texts) if len(texts) == len(parts) else parts

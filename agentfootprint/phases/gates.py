@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from footprint import Event
+from footprint import Event, InvalidUsage
 from footprint.threads import resolved
 
 from ..agent import LLMCall
@@ -50,6 +50,10 @@ def turn_budget(turns: int, extend: Extend | None) -> Hook:
     async def budget(ctx: ModelContext[Any], next: Next) -> Any:
         if ctx.iteration > (allowed := ctx.state.get("turns_allowed", turns)):
             more = await resolved(extend(ctx)) if extend else 0
+            if not isinstance(more, int | None):
+                raise InvalidUsage(
+                    f"extend= returns a number of turns, not {more!r:.80}. Use ctx.ask(question, int)."
+                )
             if not more or more < 1:
                 await ctx.state.stop("turns")  # it returns once someone recovers the run
                 more = turns

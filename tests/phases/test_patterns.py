@@ -237,3 +237,24 @@ async def test_a_hand_off_meets_no_validator_and_streams_no_text():
 def test_a_swarm_refuses_a_typed_member():
     with pytest.raises(InvalidUsage, match="answer in text"):
         patterns.swarm({Agent.create(mock("{}"), output_type=Count): "Counts."})
+
+
+async def test_a_swarm_hands_off_past_a_members_own_hooks_and_takes_names_in_any_script():
+    async def signed(ctx, next):
+        return f"{await next()} (signed)"
+
+    async def excuse(ctx, next):
+        try:
+            return await next()
+        except Exception:
+            return "Sorry."
+
+    def hand_on(request):
+        return tool_call(next(tool.name for tool in request.tools if "Bills" in tool.description), note="Hm.")
+
+    front = Agent.create(mock(hand_on), name="销售").use(signed).use(excuse, level="model")
+    tech = Agent.create(mock("Fixed."), name="技术")
+    bills = Agent.create(mock("Paid."), name="账单").use(signed)
+    swarm = patterns.swarm({front: "Sales", tech: "Faults", bills: "Bills"})
+    result = await swarm.run("Hi")
+    assert result.output == (await swarm.replay(result.trace)).output == "Paid. (signed)"

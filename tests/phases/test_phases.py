@@ -3,7 +3,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from agentfootprint import Agent, Image, InvalidUsage, Phases, SideQuest, mock, tool_call
+from agentfootprint import Agent, Image, InvalidUsage, Message, Phases, RunFailed, SideQuest, mock, tool_call
 from agentfootprint.memory import Documents
 from agentfootprint.presets import support_bot
 from agentfootprint.toolkit import ask_user, query_llm, user_output
@@ -191,3 +191,20 @@ async def test_a_reviewer_can_accept_in_text(typed, status):
 def test_a_phases_mistaken_option_is_named(options, cure):
     with pytest.raises(InvalidUsage, match=cure):
         Phases.create(mock("hi")).phase("write", "Write.", **options)
+
+
+async def test_a_task_that_is_a_conversation_keeps_both_sides():
+    model = scripted("Done.")
+    task = [Message("user", "Options?"), Message("assistant", "Tea or rum."), Message("user", "The second.")]
+    await Phases.create(model).phase("order", "Order it.").build().run(task)
+    assert (
+        model.requests[0].messages[0].text == "user: Options?\n\nassistant: Tea or rum.\n\nuser: The second."
+    )
+
+
+async def test_an_extension_that_is_no_number_says_how_to_ask_for_one():
+    pipeline = Phases.create(mock([tool_call("look"), "Done."])).phase(
+        "a", "Go.", turns=1, extend=lambda _: "5"
+    )
+    with pytest.raises(RunFailed, match=r"ctx.ask\(question, int\)"):
+        await pipeline.build().run("Hi")
