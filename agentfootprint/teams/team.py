@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from functools import cached_property
 from typing import Any, Self, TypeVar
+from weakref import WeakSet
 
 from footprint import InvalidUsage, Result, Runnable, Store
 from footprint.store import open_store
@@ -36,7 +38,12 @@ class Team:
         self._threads: dict[str, Thread] = {}
         self._agents: dict[str, Runnable[Any, Result[Any]]] = {}
         self._making_fresh = self._is_closed = False
-        self._closers = AsyncExitStack()
+        self._making: list[str] = []
+        self._all_threads: WeakSet[Thread] = WeakSet()
+        """A turn in progress keeps its thread alive, and any other has nothing to close."""
+        self._closers, self._store_closer = AsyncExitStack(), AsyncExitStack()
+        self._closers.push_async_exit(self._store_closer)
+        self._closers.push_async_callback(self._end_turns)
 
     @classmethod
     def load(
@@ -51,7 +58,7 @@ class Team:
 
     @cached_property
     def store(self) -> Store | None:
-        return self._owned(open_store(self.config.store)) if self.config.store else None
+        return _owned(open_store(self.config.store), self._store_closer) if self.config.store else None
 
     def thread(self, name: str, *, fresh: bool = False) -> Thread:
         """The team's thread of this name, or a `fresh` one with a context of its own."""
@@ -59,9 +66,8 @@ class Team:
         if not fresh and name in self._threads:
             return self._threads[name]
         listeners: dict[str, Any] = {"approve": self._approve, "on_record": self._on_record}
-        thread = self._owned(
-            Thread(runtime, name, store=self.store, fresh=fresh, mask=self.mask, **listeners)
-        )
+        thread = Thread(runtime, name, store=self.store, fresh=fresh, mask=self.mask, **listeners)
+        self._all_threads.add(thread)
         return thread if fresh else self._threads.setdefault(name, thread)
 
     def agent(self, name: str, *, fresh: bool = False) -> Runnable[Any, Result[Any]]:
@@ -70,15 +76,21 @@ class Team:
         fresh = fresh or outer
         if not fresh and name in self._agents:
             return self._agents[name]
+        if name in self._making:
+            raise InvalidUsage(f"The agent {name!r} is made of itself: {' > '.join([*self._making, name])}.")
         self._making_fresh = fresh
+        self._making.append(name)
         try:
-            agent = self._owned(config.make(name, self))
+            agent = config.make(name, self)
+            if agent not in self._all_threads:
+                _owned(agent, self._closers)
         finally:
+            self._making.pop()
             self._making_fresh = outer
         return agent if fresh else self._agents.setdefault(name, agent)
 
     async def aclose(self) -> None:
-        """Close all that the team made, last first, even if some of it fails to close."""
+        """Close the agents, last first, then the threads and the store, even if some of it fails to close."""
         self._is_closed = True
         await self._closers.aclose()
 
@@ -95,7 +107,11 @@ class Team:
             raise InvalidUsage(f"The team has no {what} {name!r}. {choices(name, known)}")
         return known[name]
 
-    def _owned(self, made: T) -> T:
-        if close := getattr(made, "aclose", None) or getattr(made, "close", None):
-            self._closers.push_async_callback(lambda: resolved(close()))
-        return made
+    async def _end_turns(self) -> None:
+        await asyncio.gather(*(thread.aclose() for thread in self._all_threads))
+
+
+def _owned(made: T, closers: AsyncExitStack) -> T:
+    if close := getattr(made, "aclose", None) or getattr(made, "close", None):
+        closers.push_async_callback(lambda: resolved(close()))
+    return made

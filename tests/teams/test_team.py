@@ -1,8 +1,10 @@
 """A team's agents, and pipelines over them as commands."""
 
 import asyncio
+import gc
 import io
 import json
+import weakref
 from pathlib import Path
 
 import pytest
@@ -106,11 +108,37 @@ async def test_a_custom_kind_is_made_when_first_used_and_everything_is_closed():
         team.agent("a")
 
 
-async def test_closing_a_team_ends_its_turns():
+async def test_a_team_lets_go_of_fresh_threads_that_are_no_longer_used():
+    async with team_with("store: runs.db") as team:
+        agent = team.agent("plain", fresh=True)
+        await agent.run("one")
+        threads = [weakref.ref(agent.thread), weakref.ref(team.thread("main", fresh=True))]
+        del agent
+        await team.agent("plain").run("two")
+        gc.collect()
+        assert [thread() for thread in threads] == [None, None]
+
+
+def test_agents_that_are_made_of_each_other_are_refused_by_name():
+    class Alias(AgentConfig):
+        kind = "alias"
+        of: str
+
+        def make(self, name, team):
+            return team.agent(self.of)
+
+    team = team_with("agents: {a: {kind: alias, of: b}, b: {kind: alias, of: a}}", Alias)
+    with pytest.raises(InvalidUsage, match="a > b > a"):
+        team.agent("a")
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+async def test_closing_a_team_ends_its_turns(fresh):
     started = asyncio.Event()
     async with Team.load("team.yaml", kinds=[Scripted], on_record=lambda _: started.set()) as team:
-        running = asyncio.create_task(team.agent("plain").run("hang"))
+        running = asyncio.create_task(team.agent("plain", fresh=fresh).run("hang"))
         await started.wait()
+        gc.collect()
     assert (await running).pauses[0].kind == "in_doubt"
 
 
