@@ -73,6 +73,9 @@ async def test_an_approval_is_put_to_the_clients_user_over_http(mode):
         (int, {"answer": 3}, "3"),
         (Address, {"city": "Oslo"}, "city='Oslo'"),
         (list[int], {"answer": "[1]"}, "[1]"),
+        (bool | str, {"answer": "true"}, "True"),
+        (bool | str, {"answer": "Make it shorter."}, "Make it shorter."),
+        (str | None, {"answer": "90210"}, "90210"),
     ],
 )
 async def test_a_question_of_any_type_becomes_a_form(mode, kind, content, expected):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from jsonschema import Draft202012Validator
 from mcp import types
 
 from footprint import Deny, InvalidAnswer, Retry
@@ -50,9 +51,18 @@ def answer_of(pause: Pause, reply: Any) -> Any:
     if pause.schema.get("type") in _SIMPLE:
         return content.get("answer")
     try:
-        return json.loads(content["answer"])
+        parsed = json.loads(content["answer"])
     except (KeyError, TypeError, ValueError, RecursionError):
-        raise InvalidAnswer("The answer must be JSON.") from None
+        if not _takes_text(pause.schema):
+            raise InvalidAnswer("The answer must be JSON.") from None
+        return content.get("answer")
+    fits = not _takes_text(pause.schema) or Draft202012Validator(pause.schema).is_valid(parsed)
+    return parsed if fits else content["answer"]
+
+
+def _takes_text(schema: dict[str, Any]) -> bool:
+    """A union such as `bool | str`, to which a person's words needn't be quoted."""
+    return {"type": "string"} in schema.get("anyOf", ())
 
 
 def _is_flat(schema: dict[str, Any]) -> bool:
