@@ -87,7 +87,9 @@ class Spans:
             case "subflow.start":
                 self._at(path)
             case "model.start":
-                self._start_chat(event)
+                self._activate(call := self._start_chat(event))
+                if self._use.content and call.span.is_recording():
+                    call.span.set_attributes(request_attributes(self._journal.records[event.seq]))
             case "tool.start" if path != event.path:
                 self._at(path)
             case "tool.start":
@@ -95,12 +97,12 @@ class Spans:
             case "model.end":
                 self._end_chat(event)
             case "tool.end":
-                call = self._at(path)
+                call = self._call(event)
                 if self._use.content:
                     call.span.set_attribute("gen_ai.tool.call.result", text_of(event.result))
                 self._end(call)
             case "error.model" | "error.tool" | "tool.retry":
-                self._end(self._at(path), event.error)
+                self._end(self._call(event), event.error)
             case "subflow.end" if path in self._open and self._open[path] is not self._root:
                 self._end(self._open[path])
             case "run.end":
@@ -123,6 +125,14 @@ class Spans:
             path = path.rpartition("/")[0]
         return self._open.get(path, self._root)
 
+    def _call(self, event: Event) -> _Open:
+        """The span that this event ends. A call in doubt that a person settles ends without a new start."""
+        if (call := self._at(path := subject(event.path))).path == path:
+            return call
+        if event.type in ("model.end", "error.model"):
+            return self._start_chat(event)
+        return self._start_tool(path, event.name, event.call_id, None)
+
     def _around(self, path: str) -> _Open:
         return self._at(path.rpartition("/")[0])
 
@@ -144,26 +154,24 @@ class Spans:
                 return [trace.Link(trace.SpanContext(*ids, is_remote=True))]
         return []
 
-    def _start_tool(self, path: str, name: str, call_id: str, args: Mapping[str, Any]) -> _Open:
+    def _start_tool(self, path: str, name: str, call_id: str, args: Mapping[str, Any] | None) -> _Open:
         labels = {_OPERATION: "execute_tool", "gen_ai.tool.name": name}
         call = self._start(path, name, labels, self._around(path))
         call.span.set_attributes({"gen_ai.tool.call.id": call_id, "gen_ai.tool.type": "function"})
-        if self._use.content:
+        if self._use.content and args is not None:
             call.span.set_attribute("gen_ai.tool.call.arguments", text_of(args))
         return call
 
-    def _start_chat(self, event: Event) -> None:
+    def _start_chat(self, event: Event) -> _Open:
         provider, model = _split(self._outline.model(event))
         labels = {_OPERATION: "chat", "gen_ai.provider.name": provider, "gen_ai.request.model": model}
         call = self._start(event.path, model, labels, self._around(event.path), kind=SpanKind.CLIENT)
         if call.parent and "gen_ai.agent.name" in call.parent.labels:
             call.parent.span.set_attribute("gen_ai.provider.name", provider)
-        self._activate(call)
-        if self._use.content and call.span.is_recording():
-            call.span.set_attributes(request_attributes(self._journal.records[event.seq or 0]))
+        return call
 
     def _end_chat(self, event: Event) -> None:
-        call, usage = self._at(event.path), event.usage
+        call, usage = self._call(event), event.usage
         reason = {"end": "tool_call" if event.calls else "stop", "length": "length"}.get(
             event.stop, "content_filter"
         )

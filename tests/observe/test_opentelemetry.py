@@ -14,7 +14,19 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.semconv._incubating.metrics import gen_ai_metrics
 
-from agentfootprint import Agent, FootprintError, Identity, Parallel, Reply, RunFailed, Usage, mock, tool_call
+from agentfootprint import (
+    Agent,
+    Completed,
+    Deny,
+    FootprintError,
+    Identity,
+    Parallel,
+    Reply,
+    RunFailed,
+    Usage,
+    mock,
+    tool_call,
+)
 from agentfootprint.observe import OpenTelemetry
 from agentfootprint.testing import contains, scoring
 
@@ -209,3 +221,33 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     with pytest.raises(FootprintError, match=r"agentfootprint\[otel\]"):
         OpenTelemetry()
+
+
+@pytest.mark.parametrize("answer", [Completed("Sent."), Deny()])
+async def test_a_call_in_doubt_that_a_person_settles_ends_its_own_span_and_not_the_agents(sdk, answer):
+    def send() -> str:
+        raise TimeoutError
+
+    model = mock([tool_call("send"), "Over."])
+    agent = Agent.create(model).tool(send).recorder(sdk.recorder(content=True)).build()
+    paused = await agent.run("Hi")
+    sdk.exporter.clear()
+    await agent.resume(paused.run_id, {paused.pauses[0].id: answer})
+    assert sdk.tree() == [("invoke_agent agent", CHAT, ("execute_tool send",))]
+    [root], [call] = sdk.spans("invoke"), sdk.spans("execute")
+    assert root.status.is_ok and root.attributes["agentfootprint.run.status"] == "done"
+    assert call.status.is_ok == isinstance(answer, Completed)
+
+
+async def test_a_model_call_in_doubt_that_a_person_settles_has_a_span(sdk):
+    class Acting:
+        acts, name = True, "mock"
+
+        async def complete(self, request):
+            raise TimeoutError
+
+    agent = Agent.create(Acting()).recorder(sdk.recorder(content=True)).build()
+    paused = await agent.run("Hi")
+    sdk.exporter.clear()
+    await agent.resume(paused.run_id, {paused.pauses[0].id: Completed("Over.")})
+    assert sdk.tree() == [("invoke_agent agent", CHAT)]
