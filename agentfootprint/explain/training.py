@@ -227,6 +227,8 @@ def _objects(record: Record) -> bool:
         return bool(record.usage) and isinstance(record.value, dict) and "stop" in record.value
     if type(record) is Note and record.type == "guard.block":
         return bool(record.data["side"] == "output")
+    if type(record) is Note and record.type == "permission.grant":
+        return bool(record.data["edited"])
     return type(record) is Note and record.type in _SENT_BACK
 
 

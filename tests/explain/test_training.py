@@ -23,7 +23,7 @@ from agentfootprint import (
     tool_call,
 )
 from agentfootprint.explain import Rating, export, rate, rating
-from agentfootprint.middleware import Blocked, check_output
+from agentfootprint.middleware import Blocked, approve_with, check_output, require_approval
 from agentfootprint.stores.care import delete_run
 from tests.support import tools
 
@@ -318,3 +318,9 @@ async def test_sft_leaves_out_what_a_hook_refused_or_a_check_blocked_and_keeps_a
     for agent in (inner, Sequence.create().step(inner).build()):
         [example] = await exported([await agent.run("Hi")])
         assert example["messages"][-1]["tool_calls"][0]["function"]["name"] == "flaky"
+
+
+@pytest.mark.parametrize(("verdict", "count"), [(True, 2), (Approve(args={"order": 8}), 1)])
+async def test_sft_leaves_out_a_call_that_an_approver_corrected(verdict, count):
+    agent = Agent.create(mock([SCRIPT[0], "Late."])).tool(lookup).use(require_approval())
+    assert len(await exported([await agent.use(approve_with(lambda _: verdict)).build().run("Hi")])) == count
