@@ -14,6 +14,7 @@ from .. import keys
 from ..context.context import Context, with_context
 from ..messages import Entry, message_of
 from ..models.protocol import Reply
+from ..output import Revise
 from .hooks import ModelContext, Next, TurnContext, with_text
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ class _Check:
             changed = await self._fn(ctx, text)
         except Blocked as blocked:
             ctx.emit(GuardBlocked.type, guard=self.name, side=self.side, reason=str(blocked))
+            if blocked.reply is not None:
+                self._require_fit(ctx, blocked.reply)
             return True, blocked.reply
         if not isinstance(changed, str | None):
             raise InvalidUsage(
@@ -67,6 +70,15 @@ class _Check:
             return False, None
         ctx.emit(GuardRewrote.type, guard=self.name, side=self.side)
         return False, changed
+
+    def _require_fit(self, ctx: Context[Any], reply: str) -> None:
+        try:
+            ctx.state.frame.plan.spec.output.parse(reply)
+        except Revise:
+            raise InvalidUsage(
+                f"The reply= of the check {self.name!r} must be JSON that fits the agent's output_type. "
+                "Leave it out to stop the run instead."
+            ) from None
 
 
 class InputCheck(_Check):

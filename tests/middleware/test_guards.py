@@ -409,3 +409,16 @@ async def test_a_permission_revoked_in_a_pause_holds_though_hooks_have_taken_ste
     for _ in range(2):
         result = await agent.resume(result.run_id, {result.pauses[0].id: True})
     assert (result.output, done) == ("ok", ["audit", "alert"])
+
+
+@pytest.mark.parametrize("check", [check_input, check_output])
+async def test_a_stock_reply_must_fit_a_typed_output(check):
+    def agent(reply):
+        def block(text):
+            raise Blocked(reply=reply)
+
+        return Agent.create(mock("[1]"), output_type=list[int]).use(check(block)).build()
+
+    with pytest.raises(RunFailed, match="must be JSON that fits"):
+        await agent("Sorry.").run("Hi")
+    assert (await agent('{"value": []}').run("Hi")).output == []
