@@ -26,7 +26,9 @@ from footprint.frozen import freeze, thaw
 from footprint.store import StoreLike, open_store
 from footprint.threads import resolved
 
+from ..messages import Media, Message
 from ..runnable import Runnable
+from ..transcript import is_messages, text_of
 from .attempt import Attempt
 from .bookmark import Bookmark, hold_bookmark
 from .claude import Claude
@@ -165,11 +167,15 @@ class Thread(Runnable[str]):
 
 
 def _prompt_as_state(prompt: object, _: object) -> Mapping[str, Any]:
-    if not isinstance(prompt, str) or not prompt.strip():
+    """Data, such as an earlier step's typed output, becomes JSON, as it does for an agent."""
+    parts = prompt if isinstance(prompt, list | tuple) else [prompt]
+    if is_messages(prompt) or any(isinstance(part, Media | Message) for part in parts):
         raise InvalidUsage(
-            f"A thread takes a prompt: text that isn't blank, not this {type(prompt).__name__}."
+            "A thread takes a prompt, not messages or media. Name a file in the prompt instead."
         )
-    return {"input": prompt}
+    if prompt is None or not (text := text_of(prompt)).strip():
+        raise InvalidUsage("A thread takes a prompt: text that isn't blank.")
+    return {"input": text}
 
 
 def _approved(action: Permission) -> str:

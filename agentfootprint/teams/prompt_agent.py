@@ -1,8 +1,11 @@
 """An agent that fills a template, and sends it to a thread."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from footprint import Flowchart, InvalidUsage
 
@@ -19,6 +22,8 @@ class PromptAgent(Runnable[str]):
 
         def start(input: object, _: object) -> dict[str, Any]:
             variables = {"prompt": input} if isinstance(input, str | None) else input
+            if isinstance(variables, BaseModel) or is_dataclass(variables):  # an earlier step's typed output
+                variables = to_jsonable_python(variables, by_alias=False)
             if not isinstance(variables, Mapping):
                 raise InvalidUsage(
                     f"{name!r} takes text or a mapping of variables, not {type(input).__name__}."

@@ -262,7 +262,7 @@ async def test_a_program_that_exits_at_once_is_a_failure_and_not_a_doubt(kind, t
     assert failure.value.result.pauses == []
 
 
-@pytest.mark.parametrize("prompt", ["", " \n", None, {"a": 1}])
+@pytest.mark.parametrize("prompt", ["", " \n", None, [{"role": "user", "content": "Hi"}]])
 async def test_a_prompt_is_text(runtime, prompt):
     with pytest.raises(InvalidUsage, match="takes a prompt"):
         await runtime.thread().run(prompt)

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 import typer
+from pydantic import BaseModel
 from typer.testing import CliRunner
 
+from agentfootprint import Agent, Image, Sequence, mock
 from agentfootprint.cli.prompt import prompt
 from agentfootprint.teams import AgentConfig, Team, command, main
 from footprint import Flowchart, InvalidUsage
@@ -271,3 +273,17 @@ def test_the_prompt_command_drives_a_real_agent_and_continues_its_thread(tmp_pat
     assert all(text in agent.prompts[1] for text in ("Review a=b for bugs", "Be kind.", "More?"))
     assert "Be kind." not in agent.prompts[2]
     assert wrong.exit_code == 2 and "Did you mean 'reviewer'" in wrong.stderr
+
+
+async def test_a_typed_output_fills_a_template_and_reaches_a_thread_as_json():
+    class Target(BaseModel):
+        path: str
+
+    picker, team = Agent.create(mock('{"path": "a.py"}'), output_type=Target).build(), team_with()
+    for step, heard_by_it in [
+        (team.agent("reviewer", fresh=True), "Review a.py for bugs"),
+        (team.thread("main", fresh=True), '{"path":"a.py"}'),
+    ]:
+        assert (await Sequence.create().step(picker).step(step).build().run("Pick.")).output == heard_by_it
+    with pytest.raises(InvalidUsage, match="not messages or media"):
+        await team.thread("main").run(["See", Image(b"PNG", "image/png")])
