@@ -141,3 +141,11 @@ async def test_a_served_agents_approval_surfaces_as_a_question_in_the_agent_that
             assert done == []
             await agent.resume(paused.run_id, {paused.pauses[0].id: {"approved": True}})
     assert done == [("A1", None)]
+
+
+async def test_a_pause_that_is_for_the_host_is_not_shown_to_a_client_that_calls_again():
+    who = Identity(tenant="acme", user="ada", conversation="c1")
+    async with Client(mcp_server(refunder([]), identity=lambda _: who, elicit=False)) as client:
+        await client.call_tool("agent", {"input": "go"})
+        again = await client.call_tool("agent", {"input": "well?"})
+    assert again.is_error and "waits" in again.content[0].text and "A1" not in again.content[0].text

@@ -257,3 +257,16 @@ async def test_a_run_that_a_rate_limit_stops_midway_ends_with_the_wait():
         model.say(tool_call("missing"))
         for facts in ((await events_of(client, run))[-1], (await client.get(run)).json()):
             assert facts["reason"] == "rate_limit" and 3000 < facts["retry_after"] <= 3600
+
+
+async def test_a_refused_message_does_not_show_the_idempotency_key_of_a_call_in_doubt():
+    keys = []
+
+    def pay(ctx: Context) -> str:
+        keys.append(ctx.idempotency_key)
+        raise TimeoutError
+
+    async with client_of(Agent.create(mock([tool_call("pay"), "Paid."])).tool(pay).build()) as client:
+        await events_of(client, await start(client, conversation="c1"))
+        refused = await client.post("/runs?conversation=c1", json={"input": "Well?"})
+    assert refused.status_code == 409 and keys[0] not in refused.text

@@ -54,7 +54,12 @@ class Runs:
     async def start(self, input: Any, identity: Identity, deps: Any) -> Feed:
         handle = self._runnable.run(input, identity=identity, deps=deps)
         feed = Feed(self._runnable, handle.run_id, identity, self._expose)
-        await self._launch(handle, feed)
+        try:
+            await self._launch(handle, feed)
+        except Conflict:  # its text shows more of a pause than a client may see
+            raise Conflict(
+                "This conversation waits on another run. Answer its pauses (see /pauses) or cancel it first."
+            ) from None
         return feed
 
     async def resume(self, feed: Feed, answers: Mapping[str, Any], deps: Any) -> Position:

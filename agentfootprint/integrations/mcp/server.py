@@ -79,7 +79,9 @@ def mcp_server(
             return await _Call(agent, request, who, given, elicit).make(input, params)
         except NotFound:
             return _error("There is no such run.")
-        except (Conflict, InvalidAnswer) as error:
+        except Conflict:  # its text shows the pauses, which may be for the host alone
+            return _error("This conversation waits for a person's answer, or has gone on without this call.")
+        except InvalidAnswer as error:
             return _error(str(error))
         except Exception:
             logger.exception("A call to %s failed.", tool.name)
