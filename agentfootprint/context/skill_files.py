@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from mimetypes import guess_type
 from pathlib import Path
 from typing import Any
@@ -22,18 +22,20 @@ MAX_HEADER_BYTES = 20_000
 _LISTED_FILES = 100
 _NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
 _PARTS = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
+_UNQUOTED = re.compile(r"""^(?!name:)([\w-]+):[ \t]+(?=[^\s"'>|#])""", re.IGNORECASE | re.MULTILINE)
 
 
 def load_skills(
     folder: str | os.PathLike[str], *, tools: Mapping[str, Sequence[ToolLike]] | None = None
 ) -> list[Injection[Any]]:
-    """The skill in `folder`, or those in its subfolders. `tools` gives skills their tools, by name."""
-    root, tools = Path(folder), tools or {}
+    """The skill in `folder`, or those at any depth below it. `tools` gives skills their tools, by name."""
+    root, tools = Path(folder).expanduser(), tools or {}
+    if root.name.lower() == "skill.md" and root.is_file():
+        root = root.parent
     if not root.is_dir():
         raise InvalidUsage(f"There is no folder of skills at {root}.")
-    folders = [root] if _manifest(root) else sorted(path for path in root.iterdir() if path.is_dir())
     found: dict[str, tuple[Path, str, str]] = {}
-    for file in filter(None, map(_manifest, folders)):
+    for file in _manifests(root, set()):
         name, description, body = _parse(file)
         if name in found:
             raise InvalidUsage(f"{file} and {found[name][0]} both name the skill {name!r}. Rename one.")
@@ -53,8 +55,20 @@ def load_skills(
     return skills
 
 
-def _manifest(folder: Path) -> Path | None:
-    return next((path for path in sorted(folder.iterdir()) if path.name.lower() == "skill.md"), None)
+def _manifests(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Links are followed, since that is how tools share skills, and each folder counts once."""
+    seen.add(folder.resolve())
+    entries = sorted(folder.iterdir())
+    if own := [path for path in entries if path.name.lower() == "skill.md"]:
+        yield own[0]
+        return
+    for path in entries:
+        if path.is_dir() and not _is_clutter(path.name) and path.resolve() not in seen:
+            yield from _manifests(path, seen)
+
+
+def _is_clutter(folder: str) -> bool:
+    return folder.startswith((".", "__")) or folder == "node_modules"
 
 
 def _parse(file: Path) -> tuple[str, str, str]:
@@ -72,13 +86,13 @@ def _parse(file: Path) -> tuple[str, str, str]:
                 "must begin with a short header, with name: and description:, between two --- lines."
             )
         pasted = parts[1].replace("\N{NO-BREAK SPACE}", " ")  # from a web page; YAML takes it for a letter
-        header = yaml.load(pasted, yaml.BaseLoader)  # it builds only strings, lists and dicts
+        # Unquoted text is meant as typed. YAML would refuse "Use when: asked" and cut "order #12" short.
+        as_typed = _UNQUOTED.sub(r"\1: >-\n ", pasted)
+        header = yaml.load(as_typed, yaml.BaseLoader)  # it builds only strings, lists and dicts
     except UnicodeDecodeError:
         raise invalid("isn't UTF-8. Save it as UTF-8.") from None
     except (yaml.YAMLError, RecursionError) as error:
-        raise invalid(
-            f"has a header that isn't YAML. Put a value that has a colon in quotes. {error}"
-        ) from None
+        raise invalid(f"has a header that isn't YAML: {error}") from None
     fields = {str(key).lower(): value for key, value in header.items()} if isinstance(header, dict) else {}
     name, description = fields.get("name", file.parent.resolve().name), fields.get("description")
     if not isinstance(name, str) or len(name) > 64 or not _NAME.fullmatch(name):
@@ -91,7 +105,7 @@ def _parse(file: Path) -> tuple[str, str, str]:
 def _resources(manifest: Path) -> list[str]:
     home, names = manifest.parent, []
     for folder, subfolders, files in os.walk(home):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__")))
+        subfolders[:] = sorted(name for name in subfolders if not _is_clutter(name))
         paths = (Path(folder, name) for name in sorted(files) if not name.startswith("."))
         names += [path.relative_to(home).as_posix() for path in paths if path != manifest]
         if len(names) > _LISTED_FILES:

@@ -57,6 +57,8 @@ async def test_nothing_hidden_or_outside_the_folder_is_read(model, skills):
         CLEAN.replace("\n", "\r\n"),
         "\n\n" + CLEAN.replace("---\n", "---  \n", 2),
         CLEAN.replace("name: billing", "Name: Billing").replace("description: ", "Description: >\n  "),
+        CLEAN.replace("billing", "billing  # ours\nargument-hint: [order] [amount]"),
+        CLEAN.replace("Refunds and invoices", "Refunds\n    and invoices\nmetadata:\n  version: 1"),
     ],
 )
 async def test_a_file_as_people_save_it_loads_like_a_clean_one(model, skills, saved):
@@ -72,7 +74,7 @@ async def test_a_file_as_people_save_it_loads_like_a_clean_one(model, skills, sa
         (b"Just text.", "---"),
         (b"---\nname: billing\n---\n", "description"),
         (b"---\nname: a b\ndescription: d\n---\n", "hyphens"),
-        (b"---\nname: a\ndescription: Use when: asked\n---\n", "in quotes"),
+        (b'---\nname: a\ndescription: "Unclosed\n---\n', "YAML"),
         (CLEAN.encode("utf-16"), "UTF-8"),
     ],
 )
@@ -86,3 +88,25 @@ def test_a_header_pasted_with_no_break_spaces_reads_like_a_typed_one(tmp_path):
     (tmp_path / "SKILL.md").write_text("---\nname:\xa0billing\ndescription:\xa0Refunds\n---\nGo.", "utf-8")
     result = Agent.create(mock("Hi.")).skills(tmp_path).build().run_sync("Hi")
     assert "billing: Refunds" in repr(result.trace.request(1).request)
+
+
+@pytest.mark.parametrize("typed", ["Use when: a refund is due", "For order #12 and later", "`git` help"])
+async def test_an_unquoted_description_reaches_the_model_as_typed(model, skills, typed):
+    (skills / "billing" / "SKILL.md").write_text(CLEAN.replace("Refunds and invoices", typed))
+    assert f"billing: {typed}" in (await requests(model, skills))[0].tools[0].description
+
+
+async def test_skills_are_found_in_groups_and_through_links_but_not_among_clutter(model, skills, monkeypatch):
+    for folder, name in [("finance/tax", "tax"), (".trash/billing", "billing"), ("../shared/pdf", "pdf")]:
+        (skills / folder).mkdir(parents=True)
+        (skills / folder / "SKILL.md").write_text(CLEAN.replace("billing", name))
+    (skills / "pdf").symlink_to(skills.parent / "shared/pdf")
+    (skills / "finance/loop").symlink_to(skills)
+    (skills / "billing/node_modules").mkdir()
+    (skills / "billing/node_modules/index.js").touch()
+    monkeypatch.setenv("HOME", str(skills.parent))
+
+    first, second = await requests(model, "~/skills")
+    assert all(f"{name}: Refunds" in first.tools[0].description for name in ("billing", "tax", "pdf"))
+    assert "references/policy.md" in second.messages[-1].text and "index.js" not in second.messages[-1].text
+    assert "tax" not in (await requests(model, skills / "billing/SKILL.md"))[0].tools[0].description
