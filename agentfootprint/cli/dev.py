@@ -31,6 +31,7 @@ from footprint.failures import describe
 from footprint.leases import new_id
 from footprint.threads import block_on
 
+from ..models.registry import load
 from ..observe.console import Console
 from ..observe.summary import dollars
 from ..transcript import text_of
@@ -52,12 +53,17 @@ def dev(
 ) -> None:
     """Chat with an agent. Its tools really run, and the chat is kept in memory. Saved files are reloaded."""
     sys.dont_write_bytecode = True  # a cached file could hide an edit made within the same second
+    if model:
+        load(model)
+    if sys.stdin.isatty():
+        with contextlib.suppress(ImportError):  # Windows' console edits lines by itself
+            importlib.import_module("readline")
     with contextlib.closing(Chat(target, deps, model, Identity(tenant, user, new_id()))) as chat:
         tell(f"Chatting with {chat.agent.name}. {_HELP}")
         with contextlib.suppress(EOFError, KeyboardInterrupt):
-            while (line := input("you> ").strip()) != "/quit":
+            while True:
                 try:
-                    chat.take(line)
+                    chat.take(_read("you> ").strip())
                 except (FootprintError, OSError) as error:
                     tell(f"Error: {error}")
 
@@ -129,11 +135,14 @@ class Chat:
             if getattr(sys.modules[name], "__file__", None) in stamps:
                 del sys.modules[name]
         importlib.invalidate_caches()
+        name = self.agent.name
         try:
             self._load()
-            tell("Reloaded.")
+            tell(
+                "Reloaded." if self.agent.name == name else "Reloaded. A new name starts a new conversation."
+            )
         except Exception as error:
-            tell(f"Still on the old code. {describe(error)}")
+            tell(f"Still on the old code. {error if isinstance(error, FootprintError) else describe(error)}")
 
 
 def _stamps() -> dict[str, int]:
@@ -150,15 +159,21 @@ def _stamps() -> dict[str, int]:
     return stamps
 
 
+def _read(prompt: str) -> str:
+    if (line := input(prompt)).strip() == "/quit":
+        raise EOFError
+    return line
+
+
 def _answer(pause: Pause) -> Any:
     say(pause_text(pause))
     if pause.kind == "approval":
-        reply = input("Approve? [y, n, or why not] ").strip()
+        reply = _read("Approve? [y, n, or why not] ").strip()
         return reply.lower() in ("y", "yes") or Deny("" if reply.lower() in ("n", "no") else reply)
     if pause.kind == "in_doubt":
-        reply = input("Did it act? [y, retry, or leave it] ").strip().lower()
+        reply = _read("Did it act? [y, retry, or leave it] ").strip().lower()
         return Completed("It was done.") if reply in ("y", "yes") else Retry() if reply == "retry" else Deny()
-    reply = input("answer> ")
+    reply = _read("answer> ")
     if pause.schema.get("type") == "string":
         return reply
     with contextlib.suppress(ValueError):

@@ -27,8 +27,10 @@ _START, _END = "<!-- agentfootprint guide: start -->", "<!-- agentfootprint guid
 
 
 def guide(
-    tools: Annotated[list[Assistant] | None, typer.Argument(help="The default is all of them.")] = None,
-    folder: Annotated[Path, typer.Option(help="The project's root.")] = Path(),
+    tools: Annotated[
+        list[Assistant] | None, typer.Argument(case_sensitive=False, help="The default is all of them.")
+    ] = None,
+    folder: Annotated[Path, typer.Option(exists=True, file_okay=False, help="The project's root.")] = Path(),
 ) -> None:
     """Write a short guide to this library for AI coding tools. Your own text is left as it is."""
     drafts = {}

@@ -115,7 +115,7 @@ def load_object(name: str) -> Any:
     """`module:attribute`, looked for in the working folder first. `folder/file.py:attribute` works too."""
     module, _, attribute = name.rpartition(":")
     if not module or not attribute:
-        raise InvalidUsage(f"Write {name!r} as module:attribute, such as shop.agents:support.")
+        raise InvalidUsage(f"Write {name!r} as module:attribute, such as app:agent for `agent` in app.py.")
     folder = ""
     if module.endswith(".py"):
         folder, module = os.path.split(module.removesuffix(".py"))
@@ -123,8 +123,22 @@ def load_object(name: str) -> Any:
         sys.path.insert(0, folder)
     try:
         return pkgutil.resolve_name(f"{module}:{attribute}")
-    except Exception as error:
-        raise InvalidUsage(f"Can't load {name!r}: {describe(error)}") from error
+    except (Exception, SystemExit) as error:
+        raise InvalidUsage(f"Can't load {name!r}: {describe(error)}{_where(error)}") from error
+
+
+def _where(error: BaseException) -> str:
+    """The last line of the user's own code that the error passed through, as no traceback is shown."""
+    from sysconfig import get_paths
+    from traceback import extract_tb
+
+    ours = (Path(file).parents[up] for file, up in [(__file__, 1), (inspect.getfile(Store), 0)])
+    libraries = (
+        "<",
+        *(f"{folder}{os.sep}" for folder in (*ours, *map(get_paths().get, ["stdlib", "purelib"]))),
+    )
+    own = [frame for frame in extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+    return f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
 
 
 def load_runnable(name: str) -> Runnable[Any]:

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from enum import StrEnum
 from importlib.resources import files
 from importlib.util import find_spec
@@ -32,6 +33,8 @@ _FILES = {
     Kind.support: {"app.py": "support_app", "test_app.py": "support_test", "knowledge/returns.md": "returns"},
 }
 _SDKS = {"anthropic": "anthropic", "bedrock": "bedrock", "ollama": "ollama"}
+_MODULES = {"http": "uvicorn", "testing": "rstr", "rag": "semantic_text_splitter", "bedrock": "boto3"}
+"""A module that shows an extra to be installed, where it isn't the extra's own name."""
 
 
 def template(name: str) -> str:
@@ -39,29 +42,64 @@ def template(name: str) -> str:
 
 
 def new(
-    folder: Annotated[Path | None, typer.Argument(help="A folder that is new or empty.")] = None,
-    kind: Annotated[Kind | None, typer.Option("--template", help="The default is a plain agent.")] = None,
+    folder: Annotated[
+        Path | None, typer.Argument(help="A folder that is new or holds no project yet.")
+    ] = None,
+    kind: Annotated[
+        Kind | None, typer.Option("--template", case_sensitive=False, help="The default is a plain agent.")
+    ] = None,
     model: Annotated[str | None, typer.Option(help='"provider/model". The default is a mock.')] = None,
 ) -> None:
     """Start a project whose tests pass offline. With no folder, it asks for what it needs."""
     if folder is None:
-        folder = Path(typer.prompt("Folder", "my-agent", err=True))
+        folder = typer.prompt("Folder", "my-agent", value_proc=_asked(_folder), err=True)
         kind = kind or typer.prompt("Template (agent or support)", "agent", value_proc=_kind, err=True)
-        model = model or typer.prompt("Model, as provider/model", "mock", err=True)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InvalidUsage(f"{folder} isn't empty. Name a new folder.")
-    kind, model = kind or Kind.agent, "" if model in (None, "mock") else str(model)
-    extras = ["testing", *["rag"] * (kind is Kind.support)]
+        model = model or typer.prompt("Model, as provider/model", "mock", value_proc=_asked(_model), err=True)
+    folder, kind, model = _folder(str(folder)), kind or Kind.agent, _model(model or "")
+    extras = ["http", "testing", *["rag"] * (kind is Kind.support)]
     if model:
-        load(model)
         extras.append(_SDKS.get(model.partition("/")[0], "openai"))
     name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-") or "my-agent"
     for path, source in (_SHARED | _FILES[kind]).items():
         text = Template(template(source)).substitute(name=name, model=repr(model), extras=",".join(extras))
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(text, "utf-8")
+        with (folder / path).open("a", encoding="utf-8") as file:  # a .gitignore may be there already
+            file.write("\n" * bool(file.tell()) + text)
     say(str(folder))
-    tell(f"Next, in {folder}:\n  agentfootprint test\n  agentfootprint dev app:agent")
+    steps = ["agentfootprint test", "agentfootprint dev app:agent"]
+    if not all(find_spec(_MODULES.get(extra, extra)) for extra in extras):
+        steps.insert(0, f"{sys.executable} -m pip install -e .  # for the extras {', '.join(extras)}")
+    tell("\n  ".join([f"Next, in {folder}:", *steps]))
+
+
+def _asked(check: Callable[[str], object]) -> Callable[[str], object]:
+    """So that a prompt asks again after a mistake."""
+
+    def checked(text: str) -> object:
+        try:
+            return check(text.strip())
+        except InvalidUsage as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return checked
+
+
+def _folder(text: str) -> Path:
+    """A repository or an environment that was made for the project leaves the folder empty enough."""
+    folder = Path(os.path.expanduser(text))
+    if folder.exists() and not (
+        folder.is_dir()
+        and all(path.name.startswith(".") or (path / "pyvenv.cfg").exists() for path in folder.iterdir())
+    ):
+        raise InvalidUsage(f"{folder} isn't empty. Name a new folder.")
+    return folder
+
+
+def _model(text: str) -> str:
+    if text.lower() in ("", "mock"):
+        return ""
+    load(text)
+    return text
 
 
 def _kind(text: str) -> Kind:

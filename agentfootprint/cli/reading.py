@@ -96,6 +96,8 @@ def show(
     tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
     say(f"Run {trace.run_id} of {trace.name}: {tokens}, {dollars(usage.cost)}")
     say(trace.narrative())
+    if result.status == "running":
+        say("The run has not ended. If its process has died, `agentfootprint resume` recovers it.")
     for line in map(pause_text, result.pauses):
         say(line)
 

@@ -107,6 +107,8 @@ def resume(
         options: dict[str, Any] = {"identity": trace.journal.owner, "deps": await load_deps(deps)}
         options["limits"] = {name: _json(number or "") for name, number in _pairs(limit)}
         target = trace.run_id if in_store else trace
+        if in_store and trace.journal.status == "running":
+            tell("The run was left running. Waiting until its process ends, or a dead one's lease lapses.")
         async with AsyncExitStack() as stack:
             if isinstance(runnable, AbstractAsyncContextManager):
                 await stack.enter_async_context(runnable)

@@ -287,3 +287,19 @@ def test_an_export_keeps_a_private_file_private(cli):
     (out := Path("audit.jsonl")).touch(0o600)
     assert cli("export", "runs.db", "-o", str(out)).code == 0
     assert out.stat().st_size and out.stat().st_mode & 0o777 == 0o600
+
+
+def test_show_and_resume_say_that_a_crashed_run_was_left_running(tmp_path):
+    (tmp_path / "dying.py").write_text(
+        "import os\nfrom agentfootprint import Agent, mock, tool_call\n"
+        "def pay() -> None: os._exit(1)\n"
+        "agent = Agent.create(mock([tool_call('pay')])).tool(pay).store('sqlite:///r.db?lease_seconds=1').build()"
+    )
+
+    def python(*words):
+        return subprocess.run([sys.executable, *words], cwd=tmp_path, text=True, capture_output=True)
+
+    python("-c", "import dying; dying.agent.run_sync('Pay.', run_id='r')")
+    assert "has not ended" in python("-m", "agentfootprint.cli", "show", "r.db", "r").stdout
+    resumed = python("-m", "agentfootprint.cli", "resume", "r.db", "r", "--agent", "dying:agent")
+    assert "left running" in resumed.stderr and "in doubt" in resumed.stdout
