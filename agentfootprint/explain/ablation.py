@@ -26,6 +26,7 @@ from ..requests import SentRequest
 from ..result import Trace
 from .influence import Ablation, influence_of
 from .members import member_run
+from .replies import exchanges
 from .sources import Recording, trace_of
 
 WITHHELD = "This result is not available."
@@ -143,12 +144,15 @@ async def ablate(
 
 
 def _decision(trace: Trace, at: int | None) -> tuple[SentRequest, Message]:
-    found = None if at is None else trace.request(at)
-    for sent in trace.requests() if at is None else ():
-        found = sent if sent.reply and not sent.path else found
-    if found is None or found.reply is None:
+    if at is not None:
+        trace.request(at)  # it refuses an iteration that the run lacks
+    found = None
+    for sent, chosen in exchanges(trace):
+        if sent.reply and not sent.path and at in (None, sent.iteration):
+            found = sent, chosen or sent.reply
+    if found is None:
         raise InvalidUsage("The model made no reply there, so there is no decision to make again.")
-    return found, found.reply
+    return found
 
 
 def _trials(sent: SentRequest) -> Iterator[_Trial]:
@@ -181,7 +185,9 @@ def _probe(plan: Plan, trial: _Trial, replies: list[Message]) -> Runnable[Any]:
     """The agent, apart from its store and listeners, and stopping at its first reply."""
 
     async def stop_at_reply(ctx: ModelContext[Any], next: Next) -> None:
-        await next()
+        if (chosen := await next()) is not None and replies:  # a hook may pick one of several, or edit it
+            reply = Reply(chosen) if isinstance(chosen, str) else chosen
+            replies[:] = [Message("assistant", ctx.state.frame.scrub(reply.text), reply.calls)]
         await ctx.state.stop("ablation")
 
     async def observe(ctx: ModelContext[Any], next: Next) -> Reply:

@@ -159,3 +159,17 @@ async def test_a_trial_differs_from_the_control_only_by_what_is_left_out():
     await ablate(agent, await agent.run("Refund?"), samples=1, only=["i3"])
     control, trial = requests[2:]
     assert [text for text in control if "Deny" not in text] == trial != control
+
+
+async def test_the_decision_is_the_reply_that_a_hook_picked():
+    async def second_opinion(ctx, next):
+        first = await next()
+        ctx.request.system = "Think again."
+        await next()
+        return first
+
+    model = mock(lambda request: "yes" if "Agree" in request.system else "no")
+    agent = Agent.create(model).steering("policy", "Agree.").use(second_opinion, level="model").build()
+    report = await ablate(agent, await agent.run("Well?"))
+    assert "decided 'yes'" in str(report)
+    assert [(each.id, each.is_clear) for each in report.ranking] == [("policy", True)]
