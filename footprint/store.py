@@ -103,12 +103,17 @@ def open_store(target: StoreLike) -> Store:
         return target
     if sys.platform == "emscripten":
         raise InvalidUsage("A browser has no threads, so runs stay in memory. Keep result.checkpoint().")
+    store: Store = open_by_scheme(target, "agentfootprint.stores", "store")
+    return store
+
+
+def open_by_scheme(target: str | os.PathLike[str], group: str, kind: str) -> Any:
+    """What the entry point in `group` that is named for the URL's scheme makes of it. A path is SQLite's."""
     from importlib.metadata import entry_points
 
     location = os.fspath(target)
     scheme = location.partition("://")[0].lower() if "://" in location else "sqlite"
-    known = entry_points(group="agentfootprint.stores")
+    known = entry_points(group=group)
     if scheme not in known.names:
-        raise InvalidUsage(f"No store handles {scheme}:// URLs. Known: {', '.join(sorted(known.names))}.")
-    store: Store = known[scheme].load()(location)
-    return store
+        raise InvalidUsage(f"No {kind} handles {scheme}:// URLs. Known: {', '.join(sorted(known.names))}.")
+    return known[scheme].load()(location)

@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from footprint.errors import DamagedRecord, InvalidUsage
 from footprint.identity import NOBODY, Identity
+from footprint.store import open_by_scheme
 
 DERIVED = "derived"
 """The tag of a record made from others on its shelf, such as a summary. It can't outlive them."""
@@ -120,13 +121,5 @@ def open_memory_store(target: MemoryStoreLike) -> MemoryStore:
                 f"A memory store is a path, a URL or a MemoryStore object, not a {type(target).__name__}."
             )
         return target
-    from importlib.metadata import entry_points
-
-    location = os.fspath(target)
-    scheme = location.partition("://")[0].lower() if "://" in location else "sqlite"
-    known = entry_points(group="agentfootprint.memory_stores")
-    if scheme not in known.names:
-        names = ", ".join(sorted(known.names))
-        raise InvalidUsage(f"No memory store handles {scheme}:// URLs. Known: {names}.")
-    store: MemoryStore = known[scheme].load()(location)
+    store: MemoryStore = open_by_scheme(target, "agentfootprint.memory_stores", "memory store")
     return store
