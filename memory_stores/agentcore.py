@@ -6,7 +6,6 @@ namespace named for its shelf and id, which AgentCore embeds and retrieves.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from agentfootprint.memory.store import DERIVED, Match, MemoryRecord, Shelf, digest
+from agentfootprint.models.clients import LazyClient
 from footprint.errors import InvalidUsage, MissingExtra, StoreError
 from footprint.identity import Identity
 
@@ -52,19 +52,17 @@ class AgentCoreMemoryStore(BlockingMemoryStore):
         super().__init__(location)
         self._memory_id, _, options = location.split("://")[-1].partition("?")
         self._region = parse_qs(options).get("region", [None])[0]
-        self._client = client
-        self._lock = threading.Lock()
+        self._client = LazyClient(client)
 
     def close(self) -> None:
-        if self._client is not None:
-            self._client.close()
+        self._client.close()
+
+    def _connect(self) -> Any:
+        config = Config(connect_timeout=TIMEOUT_SECONDS, read_timeout=TIMEOUT_SECONDS)
+        return boto3.Session().client("bedrock-agentcore", self._region, config=config)
 
     def _send(self, operation: str, **request: Any) -> Any:
-        with self._lock:
-            if self._client is None:
-                config = Config(connect_timeout=TIMEOUT_SECONDS, read_timeout=TIMEOUT_SECONDS)
-                self._client = boto3.Session().client("bedrock-agentcore", self._region, config=config)
-        answer = getattr(self._client, operation)(memoryId=self._memory_id, **request)
+        answer = getattr(self._client.get(self._connect), operation)(memoryId=self._memory_id, **request)
         if failed := [each for each in answer.get("failedRecords", ()) if each.get("errorCode") != 404]:
             raise StoreError(f"AgentCore refused {operation}: {failed[0].get('errorMessage')}")
         return answer
@@ -111,7 +109,8 @@ class AgentCoreMemoryStore(BlockingMemoryStore):
         for event in events:  # the event goes last, since only it leads to the rest
             if event.record.text.strip():
                 self._unindex(event.session, event.record.id)
-            with suppress(self._client.exceptions.ResourceNotFoundException):  # another writer was first
+            missing = self._client.get(self._connect).exceptions.ResourceNotFoundException
+            with suppress(missing):  # another writer was first
                 self._send("delete_event", **event.session, eventId=event.id)
 
     def _put(self, shelf: Shelf, records: Sequence[MemoryRecord]) -> None:

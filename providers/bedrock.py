@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any
 
 from agentfootprint.messages import Message, Part, ToolCall, ToolSpec
+from agentfootprint.models.clients import LazyClient
 from agentfootprint.models.errors import AuthenticationFailed, BadRequest, ProviderError
 from agentfootprint.models.media import IMAGE_TYPES
 from agentfootprint.models.protocol import HEAD, Reply, Request
@@ -105,7 +106,7 @@ class Bedrock(Adapter):
         self._session = {name: read(variable) or None for name, variable in _SESSION_VARIABLES.items()}
         self._session["region_name"] = read("AWS_REGION") or read("AWS_DEFAULT_REGION")
         self.base_url = self.base_url or read("AWS_ENDPOINT_URL_BEDROCK_RUNTIME") or read("AWS_ENDPOINT_URL")
-        self._client, self._lock = self.options.get("client"), threading.Lock()
+        self._client = LazyClient(self.options.get("client"))
         inference = settings["inferenceConfig"] = dict(settings.get("inferenceConfig", {}))
         if limit := self.options.get("max_tokens") or inference.get("maxTokens") or self.row.max_output:
             inference["maxTokens"] = limit
@@ -155,7 +156,7 @@ class Bedrock(Adapter):
 
         answering = False
         try:
-            with closing(self._connect().converse_stream(**arguments)["stream"]) as stream:
+            with closing(self._client.get(self._connect).converse_stream(**arguments)["stream"]) as stream:
                 answering = True
                 for event in stream:
                     if not hand_over(event):
@@ -176,24 +177,19 @@ class Bedrock(Adapter):
             raise AuthenticationFailed(f"{error}.") from error
 
     def _connect(self) -> Any:
-        with self._lock:
-            if self._client is None:
-                from botocore.config import Config
+        from botocore.config import Config
 
-                config = Config(
-                    retries={"total_max_attempts": 1},
-                    read_timeout=self.timeout,
-                    connect_timeout=CONNECT_SECONDS,
-                    max_pool_connections=100,
-                )
-                session = self.import_sdk().Session(**self._session)
-                self._client = session.client("bedrock-runtime", endpoint_url=self.base_url, config=config)
-            return self._client
+        config = Config(
+            retries={"total_max_attempts": 1},
+            read_timeout=self.timeout,
+            connect_timeout=CONNECT_SECONDS,
+            max_pool_connections=100,
+        )
+        session = self.import_sdk().Session(**self._session)
+        return session.client("bedrock-runtime", endpoint_url=self.base_url, config=config)
 
     async def aclose(self) -> None:
-        if "client" not in self.options and self._client is not None:
-            client, self._client = self._client, None
-            client.close()
+        self._client.close()
 
     def _arguments(self, request: Request) -> dict[str, Any]:
         arguments = {"modelId": self.model, **{name: value for name, value in self.settings.items() if value}}

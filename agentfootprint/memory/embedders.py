@@ -13,6 +13,7 @@ from typing import Any, Protocol, runtime_checkable
 from footprint.errors import FootprintError, InvalidUsage
 from footprint.threads import off_loop
 
+from ..models.clients import LazyClient
 from .extras import load
 from .words import COMMON_WORDS, words
 
@@ -57,8 +58,7 @@ class _LibraryEmbedder(ABC):
 
     def __init__(self, name: str, client: Any = None) -> None:
         self.name = name
-        self._client = client
-        self._lock = threading.Lock()
+        self._client = LazyClient(client)
 
     async def embed(self, texts: Sequence[str], *, query: bool = False) -> list[list[float]]:
         # Services refuse empty text and lone surrogates.
@@ -66,18 +66,14 @@ class _LibraryEmbedder(ABC):
             text.encode(errors="replace")[: self.max_bytes].decode(errors="ignore") or " " for text in texts
         ]
         try:
-            vectors: list[list[float]] = await off_loop(lambda: self._embed(self._connected(), cut, query))
+            vectors: list[list[float]] = await off_loop(
+                lambda: self._embed(self._client.get(self._connect), cut, query)
+            )
         except FootprintError:
             raise
         except Exception as error:
             raise EmbeddingFailed(f"The embedder {self.name} failed: {error}") from error
         return vectors
-
-    def _connected(self) -> Any:
-        with self._lock:
-            if self._client is None:
-                self._client = self._connect()
-            return self._client
 
     @abstractmethod
     def _connect(self) -> Any: ...

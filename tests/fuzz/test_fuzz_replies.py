@@ -90,7 +90,8 @@ class BedrockTap:
     def __init__(self, service, provider):
         self.recorded, self.answers = [], None
         self._client = provider._connect()
-        provider._client = self
+        provider._client.close()
+        provider._connect = lambda: self
 
     def converse_stream(self, **arguments):
         if self.answers is None:

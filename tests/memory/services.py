@@ -22,6 +22,7 @@ class Seen:
     query: dict
     headers: object
     body: object
+    port: int
 
 
 @contextmanager
@@ -44,6 +45,7 @@ def serving(answer):
                 dict(parse_qsl(url.query)),
                 self.headers,
                 json.loads(raw or "{}"),
+                self.client_address[1],
             )
             requests.append(seen)
             status, body = answer(seen)
