@@ -9,6 +9,7 @@ import pytest
 from agentfootprint import (
     Agent,
     Capabilities,
+    File,
     Identity,
     Image,
     Injection,
@@ -434,3 +435,25 @@ async def test_the_journal_keeps_what_a_summary_replaced():
     assert "SUMMARY" in model.text() and 1 not in model.pages()
     saved = Trace.from_dict(json.loads(json.dumps(result.checkpoint())))
     assert [m.text for m in saved.messages if m.role == "tool"] == [page(n) for n in range(1, 11)]
+
+
+@pytest.mark.parametrize("media_type", ["text/csv", "application/json"])
+async def test_a_text_file_is_cut_and_fetched_a_page_at_a_time_like_any_text(media_type):
+    rows = "".join(f"row {n}\n" for n in range(2000))
+
+    def export() -> File:
+        """Export the table."""
+        return File(rows.encode(), media_type=media_type, name="table")
+
+    script = {1: [tool_call("export")], 2: [tool_call("fetch_result", number=1, offset=8000, length=50)]}
+    await builder(model := Model(script=script), Truncate(1000)).tool(export).build().run(TASK)
+    cut, fetched = (message for message in model.requests[-1].messages if message.role == "tool")
+    assert "row 0\n" in cut.text and "row 1999\n" in cut.text and len(cut.text) <= 4000
+    assert isinstance(fetched.content, str) and fetched.text[:50] in rows
+
+
+async def test_a_summary_is_made_from_what_an_attached_text_file_says():
+    agent, who = builder(model := Model(), Summarize(keep=1)).build(), Identity(conversation="c")
+    for message in (["Notes.", File(b"The code is 7731.", media_type="text/plain")], "Two.", "Three."):
+        await agent.run(message, identity=who)
+    assert "The code is 7731." in model.summarized[0]

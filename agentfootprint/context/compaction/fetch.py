@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...messages import Message, Part
+from ...models.media import with_files_read
 from ...tools import Tool, ToolError
 from ..context import Context
 from ..prompt import Prompt
@@ -24,7 +25,7 @@ async def fetch_result(ctx: Context[Any], number: int, offset: int = 0, length: 
     results = _results(ctx.messages)
     if not 1 <= number <= len(results):
         raise ToolError(f"There is no result {number}. They are numbered from 1 to {len(results)}.")
-    result = results[number - 1]
+    result = with_files_read(results[number - 1])
     text, end = result.text, offset + length
     if not 0 <= offset <= len(text) or length < 1:
         raise ToolError(f"Result {number} has {len(text)} characters. Ask for a part of those.")

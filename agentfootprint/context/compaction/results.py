@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ... import keys
 from ...messages import Message
+from ...models.media import with_files_read
 from ..context import Context
 from ..prompt import Prompt
 from .costs import Rates
@@ -55,7 +56,7 @@ def truncated(prompt: Prompt, positions: Iterable[int], tokens: int) -> dict[int
     """Those that are over `tokens` lose their middle, since both ends tend to matter, and their media."""
 
     def shortened(number: int, original: Message) -> str:
-        text, room = original.text, max(tokens - NOTE_TOKENS, 0) * BYTES_PER_TOKEN
+        text, room = with_files_read(original).text, max(tokens - NOTE_TOKENS, 0) * BYTES_PER_TOKEN
         if tokens_in(text) * BYTES_PER_TOKEN <= room:
             return f"{text}\n[Attachments left out: {FETCH.name}(number={number})]"
         raw = text.encode(errors="replace")

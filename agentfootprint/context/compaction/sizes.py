@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from ...messages import Media, Message
+from ...models.media import is_text_file
 from ..prompt import Prompt
 
 BYTES_PER_TOKEN = 4
@@ -22,8 +23,7 @@ def tokens_in(text: str) -> int:
 def _media_tokens(media: Media) -> int:
     if media.type == "image" or media.data is None:
         return _IMAGE_TOKENS
-    is_text = (media.media_type or "").startswith("text/")
-    return len(media.data) // (BYTES_PER_TOKEN if is_text else _FILE_BYTES_PER_TOKEN)
+    return len(media.data) // (BYTES_PER_TOKEN if is_text_file(media) else _FILE_BYTES_PER_TOKEN)
 
 
 def _tokens(message: Message) -> int:

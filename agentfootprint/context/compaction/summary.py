@@ -13,6 +13,7 @@ from ... import keys
 from ...messages import Entry, Message, message_of
 from ...model_call import LiveStream
 from ...models.errors import ContextOverflow, ProviderError
+from ...models.media import with_files_read
 from ...models.protocol import Provider, Reply, Request
 from ...models.resilience import is_model_failure
 from ...models.wrapper import capabilities_of, priced
@@ -83,7 +84,7 @@ def _lines(prompt: Prompt, positions: Sequence[int]) -> Iterator[str]:
     for entry in map(prompt.kept.__getitem__, positions):
         if entry.get("data", SUMMARY) != SUMMARY:
             continue  # an injection's data that has since been replaced
-        message = message_of(entry)
+        message = with_files_read(message_of(entry))
         who: str = "earlier" if "data" in entry else message.role
         if message.role == "tool":
             number = f" {original[0]}" if (original := results[message.call_id]) else ""
