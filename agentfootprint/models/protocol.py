@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, runtime_checkable
@@ -53,6 +54,12 @@ class Price:
     output: float
     cache_read: float | None = None
     cache_write: float | None = None
+
+    def __post_init__(self) -> None:
+        cached = [rate for rate in (self.cache_read, self.cache_write) if rate is not None]
+        for rate in (self.input, self.output, *cached):
+            if not isinstance(rate, int | float) or not 0 <= rate < math.inf:
+                raise InvalidUsage(f"A price is an int or a float, zero or more; not {rate!r:.80}.")
 
     def of(self, usage: Usage) -> float:
         read = self.input if self.cache_read is None else self.cache_read

@@ -238,6 +238,12 @@ async def test_an_unknown_price_is_none_until_the_user_gives_one(api):
     assert usage.cost == usage.input_tokens + 2 * usage.output_tokens
 
 
+@pytest.mark.parametrize("rate", ["3", -1, float("nan")])
+def test_a_price_that_would_defeat_a_cost_limit_is_refused(rate):
+    with pytest.raises(InvalidUsage, match="zero or more"):
+        Price(input=1, output=1, cache_read=rate)
+
+
 async def test_a_reply_without_usage_has_an_unknown_cost():
     script = [Raw([{"choices": [{"delta": {"content": "Hello."}, "finish_reason": "stop"}]}])]
     with talking("openai-chat", script) as (_, trial):
