@@ -52,6 +52,8 @@ class AgentBuilder(Builder, Generic[Deps, Output]):
         self.injections: list[Injection[Any]] = []
         self.compactors: list[Compactor] = []
         self.screens: list[Screen] = []
+        self.outer_hooks: list[Hook] = []
+        """Turn hooks that go around those of `use`, whenever they were added."""
         self._kind, self._output_type, self._deps_type = kind, output_type, deps_type
         self._schema = schema_of(state)
         self._ids: set[str] = set()
@@ -197,12 +199,13 @@ class AgentBuilder(Builder, Generic[Deps, Output]):
             )
         if self._limits.cost is not None:
             require_price(self.provider)
+        hooks = [*(("turn", hook) for hook in self.outer_hooks), *self._hooks]
         spec = AgentSpec(
             provider=self.provider,
             composer=Composer(self.injections),
             output=OutputType(self._output_type),
             validators=[with_context(fn) for fn in self._validators],
-            hooks={level: [hook for at, hook in self._hooks if at == level] for level in LEVELS},
+            hooks={level: [hook for at, hook in hooks if at == level] for level in LEVELS},
             cache=self._cache,
             compactors=[*self.compactors, fit_window],
             screens=self.screens,

@@ -37,6 +37,7 @@ class Collection:
     embedder: Embedder | None = None
     reembed: bool = False
     """Embed the shelf again if the embedder has changed, instead of refusing."""
+    min_similarity: float = MIN_SIMILARITY
 
     async def add(self, records: Sequence[MemoryRecord]) -> None:
         for start in range(0, len(records), _BATCH):
@@ -45,9 +46,7 @@ class Collection:
                 await self._agree_on(batch[0].embedder)
             await self.store.put(self.shelf, batch)
 
-    async def search(
-        self, text: str, limit: int, mode: SearchMode = "hybrid", min_similarity: float = MIN_SIMILARITY
-    ) -> list[Match]:
+    async def search(self, text: str, limit: int, mode: SearchMode = "hybrid") -> list[Match]:
         """Best first, scored up to 1. With no embedder, a hybrid search is lexical."""
         if mode not in ("hybrid", "lexical", "vector") or (mode == "vector" and self.embedder is None):
             raise InvalidUsage(f'mode is "hybrid", "lexical" or, with an embedder, "vector"; not {mode!r}.')
@@ -62,7 +61,7 @@ class Collection:
         if mode == "hybrid":
             searches.append(self.store.search_text(self.shelf, text, depth))
         nearest, *lexical = await asyncio.gather(*searches)
-        return fuse([[match for match in nearest if match.score >= min_similarity], *lexical])[:limit]
+        return fuse([[match for match in nearest if match.score >= self.min_similarity], *lexical])[:limit]
 
     async def _embedded(self, records: Sequence[MemoryRecord]) -> list[MemoryRecord]:
         if self.embedder is None:
@@ -91,6 +90,11 @@ class Collection:
             current = await self.store.get(self.shelf, [record.id for record in batch])
             unchanged = {(record.id, record.created) for record in current}  # nor deleted in the meantime
             await self.store.put(self.shelf, [r for r in batch if (r.id, r.created) in unchanged])
+
+
+def check_similarity(least: object) -> None:
+    if not isinstance(least, int | float) or not -1 <= least <= 1:
+        raise InvalidUsage(f"min_similarity is a cosine similarity, from -1 to 1; not {least!r:.80}.")
 
 
 def fuse(rankings: Sequence[Sequence[Match]]) -> list[Match]:

@@ -6,6 +6,7 @@ import codecs
 import hashlib
 import os
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from footprint.errors import InvalidUsage
 from footprint.identity import NOBODY, Identity
 from footprint.threads import block_on, off_loop
 
-from .collection import MIN_SIMILARITY, Collection, SearchMode
+from .collection import MIN_SIMILARITY, Collection, SearchMode, check_similarity
 from .embedders import Embedder, embedder_for
 from .events import logger
 from .extras import load
@@ -52,6 +53,7 @@ class Documents:
             raise InvalidUsage(f"scope is everyone, {', '.join(SCOPES)}; not {scope!r}.")
         if not isinstance(passage_size, int) or passage_size < 50:
             raise InvalidUsage(f"passage_size is a number of characters, 50 or more; not {passage_size!r}.")
+        check_similarity(min_similarity)
         self.store, self.name = open_memory_store(store), name
         self._embedder, self._scope = embedder_for(embedder), scope
         self._size, self._min_similarity, self._reembed = passage_size, min_similarity, reembed
@@ -125,8 +127,12 @@ class Documents:
     async def remove(self, source: str, *, identity: Identity = NOBODY) -> None:
         """Remove a text, a file, or a whole folder, by the name that it is cited under."""
         shelves = self._writable(identity)
-        folder = await self.store.recent(shelves.sources, None, f"root {source}")
-        for entry in folder or await self.store.get(shelves.sources, [source]):
+        folder = source.rstrip("/")
+        entries = await self.store.get(shelves.sources, [source])
+        for root in accumulate(folder.split("/"), "{}/{}".format):  # it may lie inside what was indexed
+            indexed = await self.store.recent(shelves.sources, None, f"root {root}")
+            entries += [entry for entry in indexed if entry.id.startswith(f"{folder}/")]
+        for entry in entries:
             await shelves.remove(entry)
 
     async def search(
@@ -135,7 +141,7 @@ class Documents:
         check_count(k)
         if (shelves := self._shelves(identity)) is None:
             return []
-        matches = await shelves.passages.search(query, k, mode, self._min_similarity)
+        matches = await shelves.passages.search(query, k, mode)
         return [_passage(match.record, match.score) for match in matches]
 
     def index_sync(self, path: str | os.PathLike[str], **options: Any) -> IndexReport:
@@ -145,9 +151,8 @@ class Documents:
         owner = NOBODY if self._scope == "everyone" else shared_by(identity, self._scope)
         if owner is None:
             return None
-        passages = Collection(
-            self.store, Shelf(f"passages/{self.name}", owner), self._embedder, self._reembed
-        )
+        shelf = Shelf(f"passages/{self.name}", owner)
+        passages = Collection(self.store, shelf, self._embedder, self._reembed, self._min_similarity)
         return _Shelves(passages, Shelf(f"sources/{self.name}", owner))
 
     def _writable(self, identity: Identity) -> _Shelves:

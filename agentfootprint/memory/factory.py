@@ -7,12 +7,13 @@ from typing import Any, Literal
 from footprint import Identity, InvalidUsage, Scope, Store
 from footprint.identity import check_id
 
+from .. import keys
 from ..builder import AgentBuilder
 from ..context.context import Context
 from ..context.injection import Injection
-from ..middleware.hooks import Next, TurnContext
+from ..middleware.hooks import AgentContext, Next, TurnContext
 from .causal import Causal
-from .collection import MIN_SIMILARITY, Collection
+from .collection import MIN_SIMILARITY, Collection, check_similarity
 from .embedders import Embedder, embedder_for
 from .events import MemoryRecalled, logger, surviving_outages
 from .placement import Placement
@@ -21,7 +22,7 @@ from .scopes import SCOPES, Sharing, shared_by
 from .snapshot import Projection
 from .store import MemoryRecord, MemoryStoreLike, Shelf
 from .strategies import Strategy
-from .turn import gist
+from .turn import Turn, gist
 from .types import Episodic, MemoryType, Narrative, Semantic
 from .writing import Changes, Writer
 
@@ -63,14 +64,17 @@ class Memory:
         if not (self._compacts or self.strategy.recalls):
             raise InvalidUsage(f'{strategy!r} only compacts. Use it as Memory("episodic", strategy=...).')
         check_id("A memory's name", self.name)
+        check_similarity(min_similarity)
         self.id = f"memory:{self.name}" if scope == "user" else f"memory:{self.name}:{scope}"
         """Of its injection, as in `fork(without=[...])`."""
         self._placement, self._embedder = Placement(store), embedder_for(embedder)
         self._read_only, self._min_similarity, self._reembed = read_only, min_similarity, reembed
         self._has_warned = False
         self._last_problems: list[str] = []
+        self._open_blocks = 0
 
     def attach(self, builder: AgentBuilder[Any, Any]) -> None:
+        builder.use(self._close_at_the_end, level="agent")
         if self._compacts:
             self.strategy.compact(builder)
         if not self.strategy.recalls:
@@ -85,16 +89,29 @@ class Memory:
         async def remember(ctx: TurnContext[Any], next: Next) -> Any:
             output = await next()
             # A fork is a what-if, which mustn't be recalled later as something that happened.
-            is_fork = ctx.state.frame.run.journal.fork
-            if not is_fork and (collection := self._collection(ctx.state, own_store)):
-                await self._remember(ctx.state, collection)
+            # Nor is a turn remembered that a hook answered alone, as when a check blocks the message.
+            scope, frame = ctx.state, ctx.state.frame
+            happened = not frame.run.journal.fork and keys.OUTPUT in frame.state
+            if happened and (collection := self._collection(scope, own_store)):
+                answer = frame.output() if output is None else output
+                await self._remember(scope, Turn.ending_in(scope, answer), collection)
             return output
 
         builder.inject(
             Injection(self.id, messages=recall, refresh="run", cache="while-active", kind="memory")
         )
         if not self._read_only:
-            builder.use(remember)
+            builder.outer_hooks.append(remember)  # any other turn hook may yet refuse or change the answer
+
+    async def _close_at_the_end(self, ctx: AgentContext, next: Next) -> None:
+        """Of the last `async with`, since blocks may nest and agents may share a memory."""
+        self._open_blocks += 1
+        try:
+            await next()
+        finally:
+            self._open_blocks -= 1
+            if not self._open_blocks:
+                await self.strategy.aclose()
 
     async def records(self, identity: Identity, limit: int | None = None) -> list[MemoryRecord]:
         """What a run with this identity could recall, newest first."""
@@ -117,13 +134,13 @@ class Memory:
             self._has_warned = True
             return None
         store = self._placement.store_for(own_store, run.store)
-        return Collection(store, shelf, self._embedder, self._reembed)
+        return Collection(store, shelf, self._embedder, self._reembed, self._min_similarity)
 
     async def _recall(self, ctx: Context[Any], collection: Collection) -> str | None:
         with surviving_outages(ctx.state, self.id):
             message = gist(ctx.message)
             matching = await self.type.matching(collection, message)
-            reader = Reader(collection, message, self._min_similarity, matching)
+            reader = Reader(collection, message, matching)
             records = await self.strategy.recall(reader)
             if lines := present(ctx, self.id, self.type, reader, records):
                 runs = {record.id: record.run_id for record in records}
@@ -131,8 +148,8 @@ class Memory:
                 return "\n".join([f"{self.type.heading} (times are UTC):", *lines.values()])
         return None
 
-    async def _remember(self, scope: Scope, collection: Collection) -> None:
-        writer = Writer(scope, self.id, self.type, collection, self._last_problems)
+    async def _remember(self, scope: Scope, turn: Turn, collection: Collection) -> None:
+        writer = Writer(scope, turn, self.id, self.type, collection, self._last_problems)
         try:
             await writer.apply(await self.strategy.revise(Changes(self.type.capture(writer)), writer))
         except Exception as error:

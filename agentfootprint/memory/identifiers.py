@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from .words import COMMON_WORDS, fold, words
+from .words import COMMON_WORDS, UNSPACED, fold, words
 
 _MAX_CHARACTERS = 20_000
 _TOKEN = re.compile(r"[^\W_]+(?:(?:[-_./:@+]|(?<=\d),(?=\d{3}\b))[^\W_]+)*|[.;?!\n]")
+_UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
 _RUNS = re.compile(r"\d+|[^\W\d_]+")
 _FILLERS = frozenset(["id", "ids", "no", "nr", "num", "number", "ref", "reference"])
 _JOINERS = frozenset(["and", "or", "vs", "versus", "not"])
@@ -41,7 +42,8 @@ class Identifier(NamedTuple):
 
 def identifiers(text: str) -> list[Identifier]:
     """Tokens that have a digit or an @, labelled by the word before. Not dates, durations or measures."""
-    tokens = _TOKEN.findall(_QUANTITY.sub(" ", fold(text[:_MAX_CHARACTERS])))
+    spaced = _UNSPACED_RUN.sub(" ; ", fold(text[:_MAX_CHARACTERS]))  # or a whole clause would be one token
+    tokens = _TOKEN.findall(_QUANTITY.sub(" ", spaced))
     found: list[Identifier] = []
     label = ""
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):

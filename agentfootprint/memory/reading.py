@@ -27,7 +27,6 @@ class Reader:
 
     collection: Collection
     message: str
-    min_similarity: float
     matching: list[Match] | None = None
     tokens: int = DEFAULT_TOKENS
     """The most that is injected. A strategy may set it."""
@@ -41,7 +40,7 @@ class Reader:
     async def relevant(self, limit: int) -> list[Match]:
         if self.matching is not None:
             return self.matching[:limit]
-        matches = await self.collection.search(self.message, limit + 1, min_similarity=self.min_similarity)
+        matches = await self.collection.search(self.message, limit + 1)
         return [match for match in matches if DERIVED not in match.record.tags][:limit]
 
     async def derived(self, id: str) -> list[MemoryRecord]:

@@ -15,25 +15,30 @@ _NOT_A_FACT = re.compile(
 )
 _ONE_VALUE = (
     "name|e-?mail|address|phone|birthday|age|city|country|zone|timezone|language|title|job|employer|manager"
-    "|plan(?! is to )|budget|deadline|size|pronouns|username"
+    "|plan|budget|deadline|size|pronouns|username"
     # A person has one phone number, but many order numbers.
     "|(?:(?<=my )|(?<=my new )|(?:phone|mobile|cell|account|customer|member|employee|user|passport) )"
     "(?:number|id)"
 )
+# A name, a number or an address. "My phone is broken" and "Call me a taxi" give no new value.
+_VALUE = r"(?: now| to)* (?P<value>\w+)"
+_LATELY = "(?:(?:now|just|recently|have|ve) )*"
 # What a statement is about, for things that have one value at a time.
 _TOPICS = [
     (
-        rf"\b(my|our) (?:new |current )?((?:\w+ ){{0,3}}?(?:{_ONE_VALUE})) (?:is|are|has changed|changed)\b",
+        rf"\b(my|our) (?:new |current )?((?:\w+ ){{0,3}}?(?:{_ONE_VALUE}))"
+        rf" (?:is|are|has changed|changed){_VALUE}",
         r"\1 \2",
     ),
     (
         r"\b(my|our) (?:new |current )?(?:favou?rite|preferred) ((?:\w+ ){1,3}?)(?:is|are)\b",
         r"\1 favourite \2",
     ),
-    (r"\b(?:i|we) (?:(?:now|just|recently|have|ve) )*(?:live in|live at|moved to|relocated to)\b", "home"),
-    (r"\bi (?:now )?work (?:at|for)\b", "my employer"),
+    (rf"\b(?:i|we) {_LATELY}(?:live in|live at|relocated to){_VALUE}", "home"),
+    (rf"\bi {_LATELY}moved to{_VALUE}", "home"),  # a team's "we moved to" is as often about software
+    (rf"\bi (?:now )?work (?:at|for){_VALUE}", "my employer"),
     (r"\bi (?:am|m) (?:now )?\d+ years old\b", "my age"),
-    (r"\bcall me\b(?! (?:at|on|back|when|if|later|tomorrow|today|after|before)\b)", "my name"),
+    (rf"\bcall me(?! (?:asap|\w+day|\d\w*)\b){_VALUE}", "my name"),
 ]
 _NEGATION_AND_PADDING = re.compile(
     r"\b(?:no longer|any ?more|not|never|do|does|don t|doesn t"
@@ -55,7 +60,13 @@ def topic_of(statement: str) -> str:
     """The same for statements that contradict each other, such as one and its negation."""
     plain = " ".join(words(statement))
     if not re.search(r"\b(?:not|never|no longer|t|if|was|used to)\b", plain):
+        values = {word for token in statement.split()[1:] if _is_value(token) for word in words(token)}
         for pattern, topic in _TOPICS:
-            if match := re.search(pattern, plain):
+            if (match := re.search(pattern, plain)) and values.issuperset(match.groupdict().values()):
                 return match.expand(topic).strip()
-    return " ".join(_NEGATION_AND_PADDING.sub("", plain).split())
+    signs = re.findall(r"(?<=\w)[+#]+", statement)  # C++ isn't C#
+    return " ".join([*_NEGATION_AND_PADDING.sub("", plain).split(), *signs])
+
+
+def _is_value(token: str) -> bool:
+    return any(character.isupper() or character.isdigit() or character == "@" for character in token)

@@ -14,6 +14,7 @@ from footprint.errors import InvalidUsage
 
 from ..context.compaction.cuts import keep_budget, keep_window, summarize
 from ..models.registry import provider_for
+from ..models.wrapper import close_all
 from .store import DERIVED, MemoryRecord
 from .text import clip, dated
 
@@ -48,6 +49,10 @@ class Strategy:
     async def revise(self, changes: Changes, writer: Writer) -> Changes:
         """What a finished run should write, given what it would write otherwise."""
         return changes
+
+    async def aclose(self) -> None:
+        """Release the connections of its own model."""
+        await close_all(filter(None, [self._provider]))
 
     def _load(self, model: str | Provider | None) -> None:
         """Once, so that a wrong name is refused at the start and every run shares one client."""
@@ -256,6 +261,9 @@ class Hybrid(Strategy):
         for strategy in self.strategies:
             changes = await strategy.revise(changes, writer)
         return changes
+
+    async def aclose(self) -> None:
+        await close_all(self.strategies)
 
 
 def _distinct(records: Iterable[MemoryRecord]) -> list[MemoryRecord]:

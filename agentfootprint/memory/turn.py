@@ -13,7 +13,7 @@ from footprint.state import visible
 
 from .. import keys
 from ..messages import message_of
-from ..transcript import text_of
+from ..transcript import result_content, text_of
 from .evidence import Step, steps_of
 from .text import clip
 
@@ -30,12 +30,13 @@ class Turn:
     records: Sequence[Record]
 
     @classmethod
-    def ending_in(cls, scope: Scope) -> Turn:
+    def ending_in(cls, scope: Scope, output: Any) -> Turn:
         frame = scope.frame
         inside = [
             r for r in frame.run.journal.records if r.path == frame.path or r.path.startswith(frame.prefix)
         ]
-        return cls(gist(said_in(frame.state)), gist(text_of(visible(frame.state[keys.OUTPUT]))), inside)
+        outcome = text_of(result_content(output, frame.scrub, bool(frame.redactors)))
+        return cls(gist(said_in(frame.state)), gist(outcome), inside)
 
     @cached_property
     def steps(self) -> list[Step]:

@@ -13,9 +13,9 @@ you your"""
 COMMON_WORDS = frozenset(_COMMON.split())
 
 # Thai, kana and Han are written without spaces, so they are indexed as overlapping pairs of characters.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # their vowel signs aren't \w
-_WORD = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[{_INDIC}])+)")
+_WORD = re.compile(f"([{UNSPACED}]+)|((?:[^\\W_{UNSPACED}]|[{_INDIC}])+)")
 _ACCENTS = re.compile("[\u0300-\u036f\u00ad]")
 
 

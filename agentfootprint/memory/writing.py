@@ -32,17 +32,23 @@ class Changes:
 
 class Writer:
     def __init__(
-        self, scope: Scope, name: str, type: MemoryType, collection: Collection, known: Sequence[str]
+        self,
+        scope: Scope,
+        turn: Turn,
+        name: str,
+        type: MemoryType,
+        collection: Collection,
+        known: Sequence[str],
     ) -> None:
         """`known` are the `problems` of the write before."""
         self.problems: list[str] = []
         self._known = known
-        self.type, self.turn = type, Turn.ending_in(scope)
+        self.type, self.turn = type, turn
         self.owner, self.run_id = scope.frame.run.journal.owner, scope.run_id
         self.turn_id = digest(self.run_id, scope.frame.path)
         """The same on every attempt, so that writing again replaces and never adds."""
         self._scope, self._name, self._collection = scope, name, collection
-        self._reader = Reader(collection, self.turn.question, min_similarity=0)
+        self._reader = Reader(replace(collection, min_similarity=0), self.turn.question)
         self._created = 0.0
 
     def record(self, id: str, text: str, **fields: Any) -> MemoryRecord:

@@ -51,12 +51,12 @@ def priced(answer: Reply | str, provider: Provider) -> Reply:
     return replace(reply, usage=replace(usage, cost=price.of(usage))) if is_known else reply
 
 
-async def close_all(providers: Iterable[Provider]) -> None:
-    """Close each one, even if another fails to."""
+async def close_all(holders: Iterable[object]) -> None:
+    """Close each one that has an `aclose`, even if another fails to."""
     async with AsyncExitStack() as stack:
-        for provider in providers:
-            if hasattr(provider, "aclose"):
-                stack.push_async_callback(provider.aclose)
+        for holder in holders:
+            if hasattr(holder, "aclose"):
+                stack.push_async_callback(holder.aclose)
 
 
 def require_at_least(least: int, **settings: float) -> None:

@@ -71,6 +71,8 @@ def decided():
         ("Why was loan no. 042 rejected 3 months ago, in 2026?", [580]),
         ("Why was loan-42 rejected? Was the score 600?", [580]),
         ("Why did you reject 42?", [580]),
+        ("为什么贷款42被拒绝", [580]),
+        ("为什么贷款24被拒绝", []),
         ("Why was application ln_0007 rejected?", [570]),
         ("Why was loan 1,024 rejected?", [560]),
         ("Why were loans 42 and 1024 rejected?", [560, 580]),

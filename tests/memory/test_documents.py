@@ -247,3 +247,16 @@ async def test_a_tenants_documents_are_its_own():
 async def test_a_search_for_no_count_of_passages_is_refused(k):
     with pytest.raises(InvalidUsage, match="above zero"):
         await Documents().search("walrus", k)
+
+
+@pytest.mark.parametrize(
+    ("source", "left"), [("all/hr", ["all/hr-old/b.md"]), ("all/hr/a.md", ["all/hr-old/b.md"]), ("all/", [])]
+)
+async def test_a_folder_inside_the_indexed_one_can_be_removed(tmp_path, source, left):
+    for name in ("all/hr/a.md", "all/hr-old/b.md"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("Salaries.")
+    documents = Documents()
+    await documents.index(tmp_path / "all")
+    await documents.remove(source)
+    assert [passage.source for passage in await documents.search("salaries")] == left

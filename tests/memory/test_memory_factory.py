@@ -394,6 +394,16 @@ async def test_a_fact_that_holds_again_follows_the_one_that_had_replaced_it():
         ("My plan is to see Rome.", "My plan is Pro.", 2),
         ("My phone number is 123.", "My new phone number is 456.", 1),
         ("My number is 123.", "My new number is 456.", 1),
+        ("My email is a@old.example", "My email has changed to a@new.example", 1),
+        ("My name is Ann.", "Call me Annie.", 1),
+        ("My name is Ann.", "My name is misspelled on the invoice.", 2),
+        ("My name is Ann.", "Call me a taxi.", 2),
+        ("My name is Ann.", "Call me Monday.", 2),
+        ("My phone is 555-1234.", "My phone is broken.", 2),
+        ("I live in Paris.", "I moved to the Pro plan.", 2),
+        ("I live in Paris.", "We moved to Postgres.", 2),
+        ("I work at Initech.", "I work at night.", 2),
+        ("I like C++.", "I like C#.", 2),
     ],
 )
 async def test_only_a_thing_with_one_value_is_replaced(first, second, count):
@@ -458,3 +468,60 @@ async def test_a_problem_that_repeats_is_warned_of_once_and_recorded_each_time(c
         assert bool(errors(await tell(agent, "I like tea."))) != is_usable
         warnings.append(sum(record.levelname == "WARNING" for record in caplog.records))
     assert warnings == [1, 1, 1, 1, 2]
+
+
+async def test_memory_keeps_the_answer_that_turn_hooks_let_out_and_nothing_that_they_refused():
+    async def review(ctx, next):
+        if "blocked" in ctx.message:
+            return "Not that."
+        answer = await next()
+        if "fails" in ctx.message:
+            raise ValueError("vetoed")
+        return answer if await ctx.ask("Send it?", bool) else "Declined by hunter2."
+
+    memory = Memory("episodic")
+    builder = Model("Approved.").agent(memory).use(review).redact(lambda text: text.replace("hunter2", "*"))
+    agent = builder.build()
+    await agent.run("This is blocked.", identity=ANN)
+    with pytest.raises(RunFailed):
+        await agent.run("This fails.", identity=ANN)
+    paused = await agent.run("Loan 42?", identity=ANN)
+    assert await memory.records(ANN) == []
+    await agent.resume(paused.run_id, {paused.pauses[0].id: False}, identity=ANN)
+    assert [r.text for r in await memory.records(ANN)] == ["User: Loan 42?\nAssistant: Declined by *."]
+
+
+async def test_a_strategys_own_model_is_closed_when_the_last_block_that_uses_it_ends():
+    closed = []
+
+    class Cheap:
+        async def complete(self, request):
+            return Reply("")
+
+        async def aclose(self):
+            closed.append(self)
+
+    models = Cheap(), Cheap()
+    memory = Memory("episodic", Hybrid(Summarize(model=models[0]), Extract(model=models[1])))
+    async with Model().agent(memory).build():
+        async with Model().agent(memory).build():
+            pass
+        assert closed == []
+    assert set(closed) == set(models)
+
+
+@pytest.mark.parametrize("type", TYPES)
+async def test_min_similarity_holds_for_every_type(type):
+    class Alike:
+        name = "alike"
+
+        async def embed(self, texts, *, query=False):
+            return [[0.6, 0.8] if query else [1, 0] for _ in texts]
+
+    for least, is_recalled in (0.5, True), (0.7, False):
+        model = Model()
+        agent = model.agent(Memory(type, TopK(), embedder=Alike(), min_similarity=least)).build()
+        await tell(agent, "I keep bees.", "anything else")
+        assert ("bees" in model.recalled) == is_recalled
+    with pytest.raises(InvalidUsage, match="from -1 to 1"):
+        Memory(type, min_similarity=70)

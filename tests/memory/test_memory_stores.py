@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import boto3
+import numpy
 import pytest
 from agentfootprint.memory_stores.agentcore import AgentCoreMemoryStore
 from agentfootprint.memory_stores.in_memory import InMemoryMemoryStore
@@ -218,3 +219,26 @@ async def test_parent_and_child_both_go_on_after_a_fork(pair):
         store.close()
     async with child(forks, pair[0].location) as worker:
         assert await worker.said() == 4
+
+
+async def test_a_vector_search_is_wide_enough_to_find_the_true_neighbours(pair):
+    """Random vectors are the hardest kind for a graph: a walk of the default width misses many."""
+    store, shelf = pair[0], Shelf("wide", ANN)
+    vectors = numpy.random.default_rng(1).normal(size=(2560, 192))
+    vectors /= numpy.linalg.norm(vectors, axis=1, keepdims=True)
+    queries, stored = vectors[:60], vectors[60:]
+    await store.put(
+        shelf, [MemoryRecord(str(n), "", embedder="e", vector=v) for n, v in enumerate(stored.tolist())]
+    )
+    if store.location.startswith("postgresql"):
+        import psycopg
+
+        with psycopg.connect(store.location) as raw:
+            raw.execute("ANALYZE")  # so that the planner takes the index
+    found = 0
+    for query in queries:
+        nearest = {str(n) for n in numpy.argsort(stored @ query)[-5:]}
+        found += len(
+            nearest & {m.record.id for m in await store.search_vector(shelf, "e", query.tolist(), 10)}
+        )
+    assert found >= 297  # of 300
