@@ -10,11 +10,13 @@ from typing_extensions import TypeForm, TypeVar
 
 from footprint import Identity, InvalidUsage, Store
 from footprint.around import Around
+from footprint.conversation import CARRIERS
 from footprint.frozen import scrubber
 from footprint.leases import new_id
 from footprint.plan import Plan
 
 from . import keys
+from .carry import carry
 from .middleware.hooks import AgentContext, TurnContext, held_open, onion
 from .models.protocol import Provider
 from .runnable import Runnable
@@ -29,6 +31,8 @@ Deps = TypeVar("Deps", default=Any)
 Output = TypeVar("Output", covariant=True, default=str)
 D = TypeVar("D", default=Any)
 T = TypeVar("T")
+
+CARRIERS["agent"] = carry
 
 
 class Agent(Runnable[Output], Generic[Deps, Output]):

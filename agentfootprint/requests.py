@@ -136,10 +136,15 @@ def sent_requests(trace: footprint.Trace, only: int | None = None) -> Iterator[S
     seqs = {id(record): seq for seq, record in enumerate(trace.records) if type(record) is Commit}
     calls: dict[str, list[Any]] = {}  # by stage, the last attempt's Begin and Finish
     for record in trace.records:
-        stage, _, effect = record.path.rpartition("/")
+        stage = record.path.rpartition("/")[0]
         if type(record) is Begin and record.kind == "model":
             calls[stage] = [record, None]
-        elif type(record) is Finish and stage in calls and effect.startswith("model") and not record.error:
+        elif (
+            type(record) is Finish
+            and stage in calls
+            and calls[stage][0].path == record.path
+            and not record.error
+        ):
             calls[stage][1] = record
     reports = Ledger(trace.records).through(len(trace.records)).reports
     prompts: dict[str, Prompt] = defaultdict(Prompt)

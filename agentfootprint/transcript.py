@@ -1,22 +1,17 @@
-"""Making transcript entries from inputs, replies and results, and keeping a transcript valid."""
+"""Making transcript entries from inputs, replies and results."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from pydantic_core import to_json
 
 from footprint import InvalidUsage, InvalidValue
 from footprint.codec import described
-from footprint.conversation import CARRIERS
 from footprint.frozen import FrozenDict, FrozenList, freeze, plain
-from footprint.journal import Journal
-from footprint.records import Begin, Finish, Note
-from footprint.state import Growing, State
 
-from . import keys
 from .messages import MAX_ARGUMENT_CHARACTERS, Entry, Media, Message, content_of, entry_of, stored_content
 from .models.protocol import Reply
 
@@ -190,37 +185,3 @@ def portable(value: Any) -> Any:
         return plain(value)
     except InvalidValue as error:
         raise InvalidValue(f"Can't record the input {described(value)!r:.80}: {error}.") from None
-
-
-def _carry(state: State, journal: Journal | None) -> None:
-    """Ready a run's last state for the next run of its conversation."""
-    for key in keys.PER_RUN:
-        state.pop(key, None)
-    if keys.TRANSCRIPT not in state:
-        return
-    transcript = Growing.of(state[keys.TRANSCRIPT])
-    calls = transcript.buffer[transcript.length - 1].get("calls", ())
-    closing = _close(calls, journal) if journal else [FrozenDict(role="rewrite", cause="deleted")]
-    for entry in closing:
-        transcript = transcript.plus(entry)
-    state[keys.TRANSCRIPT] = transcript
-
-
-def _close(calls: Sequence[Entry], journal: Journal) -> list[Entry]:
-    """Results for the calls that a run left unanswered, which say what is known of each."""
-    if not calls:
-        return []
-    ids: dict[str, str] = {}
-    known: dict[str, tuple[Any, bool]] = {}
-    for record in journal.records:
-        if type(record) is Begin and record.kind == "tool" and record.path.count("#") == 1:
-            ids[record.path] = record.detail["id"]
-            known[record.detail["id"]] = MAY_HAVE_RUN, True
-        elif type(record) is Finish and record.path in ids:
-            known[ids[record.path]] = ("This call failed.", True) if record.error else (record.value, False)
-        elif type(record) is Note and record.type == "tool.start" and record.path.count("#") == 1:
-            known[record.data["call_id"]] = MAY_HAVE_RUN, True
-    return [tool_entry(call, *known.get(call["id"], (NOT_RUN, True))) for call in calls]
-
-
-CARRIERS["agent"] = _carry

@@ -398,3 +398,13 @@ async def test_a_hook_that_forgets_next_is_an_error(level):
         await (
             Agent.create(mock("hi")).use(lambda ctx, next: None, level=level).build().run("go", identity=WHO)
         )
+
+
+async def test_a_hooks_own_step_is_never_taken_for_the_models_reply():
+    async def audit(ctx, next):
+        reply = await next()
+        await ctx.once("model_audit", lambda: "ok", read_only=True)
+        return reply
+
+    result = await Agent.create(mock("Hello.")).use(audit, level="model").build().run("Hi")
+    assert result.trace.request(1).reply.text == "Hello."

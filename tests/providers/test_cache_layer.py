@@ -395,3 +395,19 @@ async def test_a_conversation_goes_on_after_a_hook_that_edited_its_prefix_is_rem
         assert (
             await support(provider).store(hooked.store).build().run("More.", identity=who)
         ).output == "Again."
+
+
+@pytest.mark.parametrize("media_type", ["image/heic", "image/png"], ids=["by the adapter", "by the service"])
+async def test_a_refused_attachment_does_not_break_every_later_turn(media_type):
+    def answer(request):
+        return (
+            HttpError(400, "Could not process image.") if "base64" in json.dumps(request.body) else "Hello."
+        )
+
+    with served("anthropic", answer) as (service, provider):
+        chat = Agent.create(provider).build().session()
+        with pytest.raises(RunFailed):
+            await chat.run(["Look", Image(b"x", media_type)])
+        assert (await chat.run("Never mind.")).output == "Hello."
+    sent = json.dumps(service.requests[-1].body)
+    assert "Look" in sent and "could not be read" in sent
