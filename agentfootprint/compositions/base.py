@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Any, Self, TypeAlias, Union
+from typing import Any, Self, TypeAlias
 
 import footprint
-from footprint import FlowchartBuilder, InvalidChart, Scope
+from footprint import FlowchartBuilder, InvalidChart, InvalidUsage, Scope
 from footprint.builder import Builder
 from footprint.compiler import name_of, unique
 from footprint.declared import Declared, declare, needs_declaring, resolve, return_type
 from footprint.frozen import FrozenDict, FrozenList
 
 from ..context.context import Context, is_context, with_context
+from ..messages import content_of
 from ..runnable import Runnable
 from ..transcript import portable
 from .fork import fork_at_step
@@ -40,8 +42,18 @@ class Part:
         if isinstance(self._work, footprint.Runnable):
             return await scope.call(self._work, value)
         if self._takes and isinstance(value, FrozenDict | FrozenList):  # an input is held as plain data
-            value = self._takes.copy(value)
+            value = self._from_plain(self._takes, value)
+        elif self._takes and type(value) in (str, int):  # and an enum as its value
+            with suppress(ValueError, TypeError):
+                value = self._takes.copy(value)
         return await self._fn(Context(scope), value)
+
+    @staticmethod
+    def _from_plain(takes: Declared, value: Any) -> Any:
+        if parts := parts_of(value):
+            with suppress(ValueError):
+                return takes.adapter.validate_python(parts)
+        return takes.copy(value)
 
 
 def _input_type(fn: Callable[..., Any]) -> Declared | None:
@@ -53,17 +65,33 @@ def _input_type(fn: Callable[..., Any]) -> Declared | None:
     return declare(annotation) if needs_declaring(annotation) else None
 
 
-def either(types: list[Any]) -> Any:
-    """A type that holds any of these. Plain data comes last, so that it doesn't take a model's place."""
-    declared = [kind for kind in types if needs_declaring(kind)]
-    if not declared:
-        return Any
-    if len(declared) == len(types):
-        return Union[(*declared,)]
-    from pydantic import Field
+class Predicate(Part):
+    def __init__(self, work: Work, name: str) -> None:
+        super().__init__(work, name)
+        if any(each.plan.kind == "agent" and each.plan.spec.output.schema is None for each in self.runnables):
+            raise InvalidChart(self._answers_in_text())
 
-    known: Any = Annotated[Union[(*declared, str)], Field(union_mode="smart")]
-    return Annotated[known | Any, Field(union_mode="left_to_right")]
+    async def __call__(self, scope: Scope, value: Any) -> bool:
+        verdict = await super().__call__(scope, value)
+        if self.runnables and isinstance(verdict, str):
+            raise InvalidUsage(self._answers_in_text())
+        return bool(verdict)
+
+    def _answers_in_text(self) -> str:
+        return (
+            f'In .{self.name}(), {self.runnables[0].name!r} answers in text, and even "no" would count as '
+            "true. Give the agent output_type=bool."
+        )
+
+
+def parts_of(value: Any) -> list[Any] | None:
+    """The text and media of an input that `portable` made into one message, if it has any media."""
+    match value:
+        case [{"role": "user", "content": list(content)}]:
+            with suppress(TypeError, InvalidUsage):  # the user's own data may look alike
+                if any(isinstance(part, dict) and part.get("type") in ("image", "file") for part in content):
+                    return list(content_of(content))
+    return None
 
 
 class CompositionBuilder(Builder):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, Self
 
 from footprint import Scope
 
 from ..runnable import Runnable
-from .base import CompositionBuilder, Part, Work, either, transform
+from .base import CompositionBuilder, Part, Predicate, Work, transform
+from .either import either
 
 
 class Conditional(CompositionBuilder):
@@ -21,8 +21,8 @@ class Conditional(CompositionBuilder):
         self._cases: list[tuple[Part, Part]] = []
         self._otherwise: Part | None = None
 
-    def when(self, predicate: Callable[..., object], work: Work, *, name: str | None = None) -> Self:
-        self._cases.append((Part(predicate, "when"), self._part(work, name, "branch")))
+    def when(self, predicate: Work, work: Work, *, name: str | None = None) -> Self:
+        self._cases.append((Predicate(predicate, "when"), self._part(work, name, "branch")))
         return self
 
     def otherwise(self, work: Work, *, name: str | None = None) -> Self:
@@ -44,8 +44,7 @@ class Conditional(CompositionBuilder):
         stages = {branch.name: transform(branch, "input", "output") for branch in branches}
         for name, stage in stages.items():
             stage.__name__ = name
-        chart = self._chart({"output": either([branch.output_type for branch in branches])}).decide(
-            choose, stages
-        )
+        output = either({branch.name: branch.output_type for branch in branches})
+        chart = self._chart({"output": output}).decide(choose, stages)
         parts = {"choose": [predicate for predicate, _ in cases]} | {each.name: [each] for each in branches}
         return self._finish(chart, "output", parts)

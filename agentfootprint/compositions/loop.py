@@ -8,7 +8,7 @@ from typing import Any, Self
 from footprint import InvalidChart, Scope
 
 from ..runnable import Runnable
-from .base import CompositionBuilder, Part, Work
+from .base import CompositionBuilder, Part, Predicate, Work
 
 DEFAULT_ROUNDS = 50
 
@@ -30,13 +30,13 @@ class Loop(CompositionBuilder):
 
     def until(self, predicate: Work) -> Self:
         """End once this function or runnable, given the round's output, is true."""
-        self._until = Part(predicate, "until")
+        self._until = Predicate(predicate, "until")
         return self
 
     def times(self, count: int) -> Self:
         """End after this many rounds at most."""
-        if count < 1:
-            raise InvalidChart(f"times({count}) must be 1 or more.")
+        if not isinstance(count, int) or count < 1:
+            raise InvalidChart(f"times({count!r}) must be a whole number, 1 or more.")
         self._times = count
         return self
 

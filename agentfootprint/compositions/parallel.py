@@ -12,9 +12,10 @@ from footprint.failures import blame, blamed, describe
 from footprint.lanes import gather
 from footprint.records import segment
 
+from ..messages import Media
 from ..runnable import Runnable
 from ..transcript import text_of
-from .base import CompositionBuilder, Part, Work, transform
+from .base import CompositionBuilder, Part, Work, parts_of, transform
 
 
 class Parallel(CompositionBuilder):
@@ -24,8 +25,8 @@ class Parallel(CompositionBuilder):
 
     def __init__(self, name: str | None, fail_fast: bool, limit: int | None) -> None:
         super().__init__(name)
-        if limit is not None and limit < 1:
-            raise InvalidChart(f"limit={limit} must be 1 or more.")
+        if limit is not None and (not isinstance(limit, int) or limit < 1):
+            raise InvalidChart(f"limit={limit!r} must be a whole number, 1 or more.")
         self._fail_fast, self._limit = fail_fast, limit
         self._branches: list[Part] = []
         self._merge: Part | None = None
@@ -54,23 +55,20 @@ class Parallel(CompositionBuilder):
             outcomes = await gather(
                 scope, jobs, fail_fast=fail_fast, keep_failures=not fail_fast, limit=limit
             )
-            errors = {branch.name: error for branch, error in zip(branches, outcomes, strict=True) if error}
+            errors = {b.name: error for b, error in zip(branches, outcomes, strict=True) if error is not None}
             if len(errors) == len(branches):
                 blame(outcomes[0], *(path for error in outcomes for path in blamed(error)))
                 raise outcomes[0]
             scope["errors"] = {name: describe(error) for name, error in errors.items()}
 
         async def merge(scope: Scope) -> None:
-            failed = scope["errors"]
+            errors, scrub = scope["errors"], scope.frame.scrub  # redaction reaches its keys too
+            failed = [branch.name for branch in branches if scrub(branch.name) in errors]
             outputs = {branch.name: scope[branch.name] for branch in branches if branch.name not in failed}
             if merger and any(each.plan.kind != "chart" for each in merger.runnables):
-                sections = {
-                    "Input": scope["input"],
-                    **outputs,
-                    **dict.fromkeys(failed, "(This branch failed.)"),
-                }
-                text = "\n\n".join(f"## {name}\n{text_of(value)}" for name, value in sections.items())
-                scope["output"] = await merger(scope, text)
+                lost = [(name, "(This branch failed.)") for name in failed]
+                sections = [("Input", scope["input"]), *outputs.items(), *lost]
+                scope["output"] = await merger(scope, _as_message(sections))
             else:
                 scope["output"] = await merger(scope, outputs) if merger else outputs
 
@@ -80,3 +78,16 @@ class Parallel(CompositionBuilder):
         chart = self._chart({**types, "output": merger.output_type if merger else by_name})
         parts = {"branches": branches, "merge": [merger] if merger else []}
         return self._finish(chart.stage(fan_out, name="branches").stage(merge), "output", parts)
+
+
+def _as_message(sections: list[tuple[str, Any]]) -> Any:
+    """Text under headings. Images and files follow it as themselves, since a model can't read base64."""
+    texts, media = [], []
+    for name, value in sections:
+        parts = parts_of(value) or (value if isinstance(value, list | tuple) else [value])
+        if found := [part for part in parts if isinstance(part, Media)]:
+            media += found
+            value = "\n".join("(Attached.)" if isinstance(p, Media) else text_of(p) for p in parts)
+        texts.append(f"## {name}\n{text_of(value)}")
+    text = "\n\n".join(texts)
+    return [text, *media] if media else text

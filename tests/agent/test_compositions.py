@@ -1,4 +1,5 @@
 import json
+from enum import Enum
 
 import pytest
 from pydantic import BaseModel
@@ -6,6 +7,7 @@ from pydantic import BaseModel
 from agentfootprint import (
     Agent,
     Conditional,
+    Context,
     Flowchart,
     Image,
     InvalidUsage,
@@ -17,6 +19,7 @@ from agentfootprint import (
     Usage,
     mock,
 )
+from footprint import InvalidChart
 
 
 class Plan(BaseModel):
@@ -116,3 +119,84 @@ async def test_an_agent_is_a_stage_of_a_chart():
     chart = Flowchart.create().stage(PLANNER, input=lambda scope: scope["task"], into="plan").build("plan")
     result = await chart.run({"task": "x"})
     assert result.output == Plan(steps=2) and "the model answered" in result.trace.why()
+
+
+async def test_a_predicate_that_answers_in_text_is_refused_since_no_would_be_true():
+    with pytest.raises(InvalidChart, match="output_type=bool"):
+        Loop.create().until(says("judge", "No."))
+    wrapped = Sequence.create().step(says("judge", "No.")).build()
+    with pytest.raises(RunFailed, match="output_type=bool"):
+        await Conditional.create().when(wrapped, str.upper).otherwise(str.lower).build().run("x")
+
+    judge = says("judge", '{{"value": false}}', output_type=bool)
+    loop = Loop.create().repeat(lambda text: text + "!").until(judge).times(3).build()
+    assert (await loop.run("x")).output == "x!!!"
+
+
+class Draft(BaseModel):
+    steps: int
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+@pytest.mark.parametrize("wanted", [Plan(steps=2), Draft(steps=2), {"steps": 2}, Colour.RED, "red"], ids=repr)
+async def test_branches_whose_outputs_look_alike_keep_their_types_through_a_pause(wanted):
+    def red(_) -> Colour:
+        return Colour.RED
+
+    async def hand_on(ctx: Context, value):
+        await ctx.ask("Go on?")
+        return repr(value)
+
+    inner = Conditional.create().when(lambda kind: kind == "Plan", PLANNER, name="first")
+    inner.otherwise(says("drafter", '{{"steps": 2}}', output_type=Draft), name="second")
+    router = (
+        Conditional.create()
+        .when(lambda kind: kind == "dict", lambda _: {"steps": 2}, name="second")
+        .when(lambda kind: kind == "Colour", red)
+        .when(lambda kind: kind == "str", says("text", "red"))
+        .otherwise(inner.build())
+        .build()
+    )
+    assert (await router.run(type(wanted).__name__)).output == wanted
+
+    def build():
+        return Sequence.create().step(router).step(hand_on).build()
+
+    paused = await build().run(type(wanted).__name__)
+    result = await build().resume(json.loads(json.dumps(paused.checkpoint())), {paused.pauses[0].id: "y"})
+    assert result.output == (await build().replay(result.trace)).output == repr(wanted)
+
+
+async def test_an_annotated_function_gets_an_enum_or_parts_as_they_were_given():
+    def colour(given: Colour):
+        return repr(given)
+
+    def parts(given: list[str | Image]):
+        return repr(given)
+
+    for step, given in [(colour, Colour.RED), (parts, ["See", Image(b"1", "image/png")])]:
+        assert (await Sequence.create().step(step).build().run(given)).output == repr(given)
+
+
+async def test_a_merging_agent_sees_an_image_and_not_its_base64(model):
+    llm, image = model("ok"), Image(b"picture", "image/png")
+    both = Parallel.create().branch(says("Input", "A cat.")).merge(Agent.create(llm).build()).build()
+    await both.run(["What is it?", image])
+    text = "## Input\nWhat is it?\n(Attached.)\n\n## Input\nA cat."
+    assert llm.requests[0].messages[0].content == (text, image)
+
+
+async def test_a_failed_branch_is_left_out_even_if_its_name_is_redacted_or_its_error_is_falsy():
+    class Errors(Exception):
+        def __len__(self):
+            return 0
+
+    def ann(_):
+        raise Errors
+
+    both = Parallel.create(fail_fast=False).branch(ann).branch(str.upper)
+    result = await both.redact(lambda text: text.replace("ann", "[name]")).build().run("x")
+    assert result.output == {"upper": "X"}
