@@ -8,17 +8,20 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
 from footprint.conversation import conversation_log
-from footprint.errors import InvalidUsage, NotFound
+from footprint.errors import Conflict, InvalidUsage, NotFound
 from footprint.identity import NOBODY, Identity, check_id
+from footprint.in_memory import DefaultStore
 from footprint.inbox import Inbox
 from footprint.leases import Leases, new_id
 from footprint.runnable import Runnable
+from footprint.scope import current_scope
 from footprint.store import Log, LogInfo, Store, StoreLike, open_store, scan
 
 from ..memory import memory_stores_of
@@ -41,6 +44,8 @@ async def delete_run(
     if not (found := await store.find("run", within=within, id=run_id)):
         raise NotFound(f"There is no run {run_id!r} for {within}. Pass the identity= that started it.")
     log = found[0].log
+    _refuse_from_inside(store, lambda run: _head_of(run).key == _head_of(log).key)
+    await _cancel_here(target, lambda run: run.key == log.key)
     await _cancel(store, found[0])
     async with Leases(store) as leases:
         if log.owner.conversation:
@@ -59,11 +64,12 @@ async def delete_conversation(target: Target, identity: Identity, *, scrub: bool
     """Delete a conversation with every agent, and the memories made in it. Returns how many runs went."""
     if not isinstance(identity, Identity) or identity.conversation is None:
         raise InvalidUsage("delete_conversation() needs an Identity(conversation=...).")
-    return await _delete_within(_store_of(target), identity, scrub)
+    return await _delete_within(target, identity, scrub)
 
 
 async def clear_conversation(store: Store, conversation: Log) -> None:
     """For `Session.clear`: one agent's part of a conversation, once no run of it is live."""
+    _refuse_from_inside(store, lambda run: _head_of(run).key == conversation.key)
     async with Leases(store) as leases:
         await leases.wait_for(conversation)
         members = await _members(store, conversation)
@@ -80,13 +86,13 @@ async def delete_user(target: Target, identity: Identity, *, scrub: bool = True)
     """Delete all that the identity's user has in its tenant. Returns how many runs went."""
     if not isinstance(identity, Identity) or identity.user is None:
         raise InvalidUsage("delete_user() needs an Identity(tenant=..., user=...).")
-    return await _delete_within(_store_of(target), replace(identity, conversation=None), scrub)
+    return await _delete_within(target, replace(identity, conversation=None), scrub)
 
 
 async def delete_tenant(target: Target, tenant: str, *, scrub: bool = True) -> int:
     """Delete all that a tenant and its users have. Returns how many runs went."""
     check_id("tenant", tenant)
-    return await _delete_within(_store_of(target), Identity(tenant), scrub)
+    return await _delete_within(target, Identity(tenant), scrub)
 
 
 async def prune(
@@ -145,12 +151,30 @@ def _store_of(target: Target) -> Store:
     return target.store if isinstance(target, Runnable) else open_store(target)
 
 
-async def _delete_within(store: Store, within: Identity, scrub: bool) -> int:
+def _refuse_from_inside(store: Store, waits_for: Callable[[Log], bool]) -> None:
+    """Deleting stops a run or waits for it. That run's own call would hang, or be cut off half-way."""
+    caller = current_scope.get()
+    if caller is None or caller.strand.task is not asyncio.current_task():
+        return
+    run = caller.frame.run
+    is_same = getattr(run.store, "location", run.store) == getattr(store, "location", store)
+    if is_same and waits_for(run.journal.log):
+        raise InvalidUsage(
+            f"Run {run.journal.run_id!r} can't delete itself or from its own conversation while it goes on. "
+            "Note the request, say in ctx.state, and delete once the run has returned."
+        )
+
+
+async def _delete_within(target: Target, within: Identity, scrub: bool) -> int:
+    store = _store_of(target)
+    _refuse_from_inside(store, lambda run: within.reaches(run.owner))
+
     async def delete_group(group: tuple[Log, list[LogInfo]]) -> int:
         async with Leases(store) as leases:
             await leases.wait_for(group[0])
             return await _remove_group(store, *group, leases)
 
+    await _cancel_here(target, lambda run: within.reaches(run.owner))
     count = 0
     for _ in range(2):  # the second pass takes what the runs wrote while they were being stopped
         found = await store.find(within=within)
@@ -195,6 +219,14 @@ async def _cancel(store: Store, found: LogInfo) -> None:
     if found.log.kind == "run" and found.status == "running":
         async with Leases(store) as leases:
             await Inbox(store, found.log, leases).ask_to_cancel(found.length)
+
+
+async def _cancel_here(target: Target, is_meant: Callable[[Log], bool]) -> None:
+    """Without a store of its own a live run reads no requests, and may not be listed until it pauses."""
+    if isinstance(target, Runnable) and isinstance(target.store, DefaultStore):
+        for log in filter(is_meant, [run.journal.log for run in list(target.live.values())]):
+            with suppress(Conflict, NotFound):  # it finished meanwhile
+                await target.cancel(log.id, identity=log.owner)
 
 
 async def _forget(store: Store, run: Log) -> None:

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from agentfootprint import Agent, Conflict, Identity, NotFound, mock
+from agentfootprint import Agent, Conflict, Context, Identity, NotFound, mock, tool_call
 from agentfootprint.memory import MemoryRecord, Shelf, memory_stores_of
 from agentfootprint.stores import care
 from footprint import InMemoryStore, InvalidUsage
@@ -272,3 +272,39 @@ async def test_pruning_reads_pages_and_a_conversation_that_spans_them_goes_whole
     await store.append(Log("run", "waits", CHAT, "agent"), 0, ["x"], "paused")
     assert await care.prune(store, NOW) == 19 and max(sizes) <= 5
     assert [each.log.owner for each in await store.find()] == [CHAT] * 5
+
+
+@pytest.mark.parametrize(
+    "delete",
+    [
+        lambda agent, ctx: agent.session(CHAT).clear(),
+        lambda agent, ctx: care.delete_run(agent, "earlier", identity=CHAT),
+        lambda agent, ctx: care.delete_run(agent, ctx.run_id, identity=CHAT),
+        lambda agent, ctx: care.delete_user(agent.store.location, CHAT),
+    ],
+)
+async def test_a_run_that_deletes_its_own_data_is_refused_and_does_not_hang(delete, opened, tmp_path):
+    async def forget_me(ctx: Context) -> str:
+        with pytest.raises(InvalidUsage, match="once the run has returned"):
+            await delete(agent, ctx)
+        return f"Deleted {await care.delete_tenant(agent, 'other')} of another's."
+
+    agent = Agent.create(mock("Hi.")).tool(forget_me).store(opened(f"sqlite:///{tmp_path}/runs.db")).build()
+    await agent.run("Hello", identity=CHAT, run_id="earlier")
+    await agent.run("Hello", identity=Identity("other"))
+    run = agent.run("Forget me", identity=CHAT, model=mock([tool_call("forget_me"), "No."]))
+    assert (await asyncio.wait_for(run, 20)).messages[-2].text == "Deleted 1 of another's."
+
+
+async def test_deleting_stops_a_live_run_of_an_agent_that_has_no_store():
+    began = asyncio.Event()
+
+    async def think(request):
+        began.set()
+        await asyncio.sleep(20)
+
+    agent = Agent.create(mock(think)).build()
+    run = asyncio.create_task(agent.run("Hello", identity=WHO))
+    await began.wait()
+    assert await care.delete_user(agent, WHO) == 1
+    assert (await run).reason == "cancelled" and await agent.store.find() == []
