@@ -1,5 +1,4 @@
 import asyncio
-import json
 import sys
 import uuid
 
@@ -12,6 +11,7 @@ from agentfootprint import (
     Completed,
     Conflict,
     Context,
+    Flowchart,
     FootprintError,
     InvalidAnswer,
     InvalidUsage,
@@ -21,6 +21,7 @@ from agentfootprint import (
     tool_call,
 )
 from agentfootprint.integrations.temporal import Fleet, worker
+from agentfootprint.stores import care
 from tests.stores.children import eventually
 from tests.stores.shop import WHO, Ledger, call, shop
 from tests.support.tools import ROOT
@@ -164,7 +165,7 @@ async def test_temporal_sees_neither_redacted_text_nor_deps_nor_results(client, 
         [e.SerializeToString() async for e in (await workflow_of(client, queue)).fetch_history_events()]
     )
 
-    assert result.messages[2].text == "RESULT 7" and json.dumps("My card is [card].").encode() in history
+    assert result.messages[2].text == "RESULT 7" and b"My card is [card]." in history
     assert not any(secret in history for secret in (b"is 4111", b"hunter2", b"RESULT"))
 
 
@@ -176,3 +177,30 @@ def test_a_runnable_without_a_shared_store_is_refused():
 async def test_an_input_is_measured_in_the_bytes_that_would_be_sent(client, queue, store, ledger):
     with pytest.raises(FootprintError, match="Pass files by URL"):
         await Fleet(shop(store, ledger, ["Done."]), client, **queue).start("漢" * 1_000_000)
+
+
+async def test_dicts_in_inputs_state_and_answers_keep_their_order(client, queue, store):
+    async def rank(scope):
+        scope["order"] = [list(each) for each in (scope["bids"], scope["asks"], await scope.ask("?", dict))]
+
+    chart, unsorted = Flowchart.create().stage(rank).store(store).build("order"), {"z": 1, "a": 2}
+    fleet = Fleet(chart, client, **queue)
+    async with worker(client, chart, **queue):
+        paused = await fleet.run({"bids": unsorted}, state={"asks": unsorted})
+        assert (await fleet.resume(paused.run_id, {paused.pauses[0].id: unsorted})).output == [["z", "a"]] * 3
+
+
+async def test_a_run_that_is_deleted_between_attempts_does_not_start_again(client, queue, store, ledger):
+    def reply(request):
+        if request.iteration > 1:
+            raise OSError("down")
+        return call("lookup")
+
+    agent = shop(store, ledger, mock(reply))
+    async with worker(client, agent, **queue):
+        queued = await Fleet(agent, client, attempts=5, **queue).start("Refund me.", identity=WHO)
+        await eventually(lambda: agent.runs(status="failed", identity=WHO))
+        await care.delete_user(agent, WHO)
+        with pytest.raises(NotFound):
+            await queued.result()
+    assert ledger.lines == ["lookup A"] and await agent.store.find() == []

@@ -117,6 +117,7 @@ class Fleet(Generic[R]):
         self, verb: str, run_id: str, owner: Identity, limits: Overrides, payload: Any
     ) -> Queued[R]:
         payload = encode(freeze({**payload, "limits": Limits().updated(limits).given()}))
+        payload = json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
         if len(json.dumps(payload)) > MAX_PAYLOAD_BYTES:
             raise FootprintError(
                 f"Temporal takes about {MAX_PAYLOAD_BYTES:,} bytes at once. Pass files by URL."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
@@ -89,18 +90,22 @@ def _activity(
         if (runnable := by_name.get(job.runnable)) is None:
             message = f"No runnable {job.runnable!r} on this task queue, whose worker has {list(by_name)}."
             raise ApplicationError(message, type="NotFound", non_retryable=True)
-        work = asyncio.create_task(_advance(runnable, job, deps))
+        key = Log("run", job.run_id, Identity(*job.owner)).key
+        begun = any(activity.info().heartbeat_details)  # if so and the run is missing, it was deleted
+        work = asyncio.create_task(_advance(runnable, job, deps, begun))
         try:
             while (await asyncio.wait([work], timeout=job.heartbeat_seconds / 4))[1]:
-                activity.heartbeat()
+                activity.heartbeat(begun := begun or key in runnable.live)
             result = work.result()
-        except (StoreError, RunFailed):
+        except (StoreError, RunFailed) as error:
+            activity.heartbeat(begun or isinstance(error, RunFailed))
             raise
         except FootprintError as error:
             raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
         finally:
             if not work.done():
-                if live := runnable.live.get(Log("run", job.run_id, Identity(*job.owner)).key):
+                if live := runnable.live.get(key):
+                    activity.heartbeat(True)
                     live.halt(INTERRUPTED)
                 work.cancel()
                 await asyncio.wait([work])
@@ -109,14 +114,14 @@ def _activity(
     return advance
 
 
-async def _advance(runnable: Runnable[Any], job: Job, deps: Any) -> Result[Any]:
-    who, given = Identity(*job.owner), decode(job.payload)
+async def _advance(runnable: Runnable[Any], job: Job, deps: Any, begun: bool) -> Result[Any]:
+    who, given = Identity(*job.owner), decode(json.loads(job.payload))
     common: dict[str, Any] = {"identity": who, "deps": deps, "limits": given.get("limits")}
     again = job.verb == "look" or activity.info().attempt > 1
     known: Result[Any] | None = None
     with contextlib.suppress(NotFound):
         known = await runnable.get(job.run_id, identity=who)
-    if job.verb == "run" and not (known and again):
+    if job.verb == "run" and not (begun or (known and again)):
         handle = runnable.run(given["input"], state=given["state"], run_id=job.run_id, **common)
     elif job.verb == "resume" and not (known and again and _has_answers(known, given["answers"])):
         answers = {pause_id: answer_of(*recorded) for pause_id, recorded in given["answers"].items()}

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
@@ -25,7 +24,8 @@ class Job:
     heartbeat_seconds: float
     timeout_seconds: float
     attempts: int
-    payload: dict[str, Any] = field(default_factory=dict)
+    payload: str = "{}"
+    """JSON as text, since Temporal would sort the keys of every dict."""
 
 
 @dataclass
