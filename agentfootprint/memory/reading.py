@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from footprint.frozen import freeze
+
+from .. import keys
+from ..context.compaction.cuts import checksum
 from ..context.context import Context
 from ..context.prompt import prompt_of
 from ..messages import Entry, message_of
@@ -55,7 +59,8 @@ def present(
 ) -> dict[str, str]:
     """A line for each of the first records that fit, by id, except those that the prompt already holds."""
     me, kept = ctx.state.frame.run.journal.owner, prompt_of(ctx.state).kept
-    shown = "\n".join(str(entry["content"]) for entry in kept if entry.get("data") == injection) + "\n"
+    earlier = [str(entry["content"]) for entry in kept if entry.get("data") == injection]
+    shown, relied_on = "\n".join(earlier) + "\n", set[int]()
     if type.repeats_the_transcript and me.conversation:
         heard = _still_heard(kept, {record.data.get("heard") for record in records if record.owner == me})
         records = [r for r in records if r.owner != me or r.data.get("heard") not in heard]
@@ -73,6 +78,10 @@ def present(
         if is_restated or f"{line}\n" not in shown:
             lines[record.id] = line = clip(line, room)
             room -= tokens_in(line + "\n")
+        else:
+            relied_on.update([checksum(text) for text in earlier if f"{line}\n" in f"{text}\n"][-1:])
+    if relied_on != set(ctx.state.get(keys.RELIED_ON + injection, ())):
+        ctx.state.put((keys.RELIED_ON + injection, "set", freeze(sorted(relied_on))))
     in_order = records if reader.matching is not None else sorted(records, key=lambda record: record.created)
     return {record.id: lines[record.id] for record in in_order if lines.get(record.id)}
 

@@ -525,3 +525,24 @@ async def test_min_similarity_holds_for_every_type(type):
         assert ("bees" in model.recalled) == is_recalled
     with pytest.raises(InvalidUsage, match="from -1 to 1"):
         Memory(type, min_similarity=70)
+
+
+async def test_a_cut_in_mid_run_spares_a_fact_that_an_earlier_turn_had_put_in_the_prompt(tmp_path):
+    model, who = Model(), replace(ANN, conversation="c")
+    memories = Memory("semantic", Window(2)), Memory("episodic", Window(2), read_only=True)
+    builder = model.agent(*memories).tool(tool(name="look", approval=True)(lambda: "Seen."))
+    agent = builder.store(tmp_path / "runs.db").build()
+
+    async def order(message):
+        model.answer, model.requests = [tool_call("look")] * 6 + ["Done."], []
+        result = await agent.run(message, identity=who)
+        while result.pauses:
+            result = await agent.resume(result.run_id, {result.pauses[0].id: True}, identity=who)
+        assert "were removed" in model.sent
+        await agent.replay(result.trace, identity=who)
+        return ["nuts" in str(request.messages) for request in model.requests]
+
+    await agent.run("I am allergic to nuts.", identity=ANN)
+    await agent.run("I like cake.", identity=who)
+    assert all(await order("I like tea too."))
+    assert not (await order("And now?"))[-1]  # no longer among the newest two

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
+from zlib import crc32
 
 from ... import keys
 from ...models.protocol import Provider
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
     from ...spec import Working
 
 
+def checksum(text: str) -> int:
+    return crc32(text.encode(errors="replace"))
+
+
 class Cut:
     """What goes if the prompt is cut at a position. The run's request and current data are spared."""
 
@@ -27,9 +32,13 @@ class Cut:
         asked = [entry for entry in ctx.state.get(keys.INPUT, ()) if entry["role"] == "user"][-1:]
         asked += ctx.state.get(keys.HEARD, ())
         spared: dict[str, int] = {}
+        has_recalled = ctx.state[keys.ITERATION] > 1  # a cut at the first comes before the recall
         for position, entry in enumerate(kept):
             if "data" in entry:
                 spared[entry["data"]] = position
+                relied_on = ctx.state.get(keys.RELIED_ON + entry["data"], ()) if has_recalled else ()
+                if relied_on and checksum(str(entry["content"])) in relied_on:
+                    spared[f"@data {position}"] = position
             elif entry in asked:
                 spared[f"@{asked.index(entry)}"] = position
         spared.pop(SUMMARY, None)
