@@ -66,22 +66,14 @@ def _input_type(fn: Callable[..., Any]) -> Declared | None:
 
 
 class Predicate(Part):
-    def __init__(self, work: Work, name: str) -> None:
-        super().__init__(work, name)
-        if any(each.plan.kind == "agent" and each.plan.spec.output.schema is None for each in self.runnables):
-            raise InvalidChart(self._answers_in_text())
-
     async def __call__(self, scope: Scope, value: Any) -> bool:
         verdict = await super().__call__(scope, value)
         if self.runnables and isinstance(verdict, str):
-            raise InvalidUsage(self._answers_in_text())
+            raise InvalidUsage(
+                f'In .{self.name}(), {self.runnables[0].name!r} answered in text, and even "no" would count '
+                "as true. Give the agent output_type=bool."
+            )
         return bool(verdict)
-
-    def _answers_in_text(self) -> str:
-        return (
-            f'In .{self.name}(), {self.runnables[0].name!r} answers in text, and even "no" would count as '
-            "true. Give the agent output_type=bool."
-        )
 
 
 def parts_of(value: Any) -> list[Any] | None:

@@ -19,7 +19,6 @@ from agentfootprint import (
     Usage,
     mock,
 )
-from footprint import InvalidChart
 
 
 class Plan(BaseModel):
@@ -122,8 +121,8 @@ async def test_an_agent_is_a_stage_of_a_chart():
 
 
 async def test_a_predicate_that_answers_in_text_is_refused_since_no_would_be_true():
-    with pytest.raises(InvalidChart, match="output_type=bool"):
-        Loop.create().until(says("judge", "No."))
+    with pytest.raises(RunFailed, match="output_type=bool"):
+        await Loop.create().repeat(str.upper).until(says("judge", "No.")).build().run("x")
     wrapped = Sequence.create().step(says("judge", "No.")).build()
     with pytest.raises(RunFailed, match="output_type=bool"):
         await Conditional.create().when(wrapped, str.upper).otherwise(str.lower).build().run("x")
