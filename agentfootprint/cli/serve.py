@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
@@ -27,12 +28,22 @@ def serve(
     mcp: Annotated[bool, typer.Option("--mcp", help="Be an MCP server on stdin and stdout instead.")] = False,
 ) -> None:
     """Serve an agent over HTTP, with server-sent events and AG-UI."""
+    collect_less_often()
     with redirect_stdout(sys.stderr):  # before there is a loop, since a module may run one of its own
         for name in filter(None, (target, deps)):
             load_object(name)
     # Deps are made on the loop that will use them, as a pool of connections needs.
     with suppress(KeyboardInterrupt):
         asyncio.run(_over_stdio(target, deps) if mcp else _over_http(target, deps, host, port))
+
+
+def collect_less_often() -> None:
+    """For a command that owns its process. Call it before loading the user's code, which may set its own.
+
+    With hundreds of live runs, Python's defaults spend half the CPU on searching them for cycles. The last
+    number keeps full collections frequent, without which garbage would pile up between them.
+    """
+    gc.set_threshold(10_000, 10, 2)
 
 
 async def _over_stdio(target: str, deps: str | None) -> None:

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from .loading import Deps, load_deps, load_runnable
+from .serve import collect_less_often
 from .terminal import tell
 
 
@@ -24,6 +25,7 @@ def worker(
     """Work on runs from Temporal until interrupted. Runs in hand then pass to another worker."""
     from ..integrations.temporal import serve
 
+    collect_less_often()
     runnables = [load_runnable(name) for name in agents]
 
     async def work() -> None:

@@ -303,3 +303,10 @@ def test_show_and_resume_say_that_a_crashed_run_was_left_running(tmp_path):
     assert "has not ended" in python("-m", "agentfootprint.cli", "show", "r.db", "r").stdout
     resumed = python("-m", "agentfootprint.cli", "resume", "r.db", "r", "--agent", "dying:agent")
     assert "left running" in resumed.stderr and "in doubt" in resumed.stdout
+
+
+@pytest.mark.parametrize("command", ["serve", "worker"])
+def test_a_long_lived_command_tunes_the_collector_before_the_users_code_can(tmp_path, command):
+    (tmp_path / "tuned.py").write_text("import gc\nraise SystemExit(gc.get_threshold()[0])")
+    words = [sys.executable, "-m", "agentfootprint.cli", command, "tuned:agent"]
+    assert "SystemExit: 10000" in subprocess.run(words, cwd=tmp_path, text=True, capture_output=True).stderr
