@@ -11,12 +11,13 @@ from typing_extensions import TypeForm, TypeVar
 from footprint import Identity, InvalidUsage, Store
 from footprint.around import Around
 from footprint.conversation import CARRIERS
-from footprint.frozen import scrubber
+from footprint.frozen import FrozenDict, scrubber
 from footprint.leases import new_id
 from footprint.plan import Plan
 
 from . import keys
 from .carry import carry
+from .hearing import NONCE
 from .middleware.hooks import AgentContext, TurnContext, held_open, onion
 from .models.protocol import Provider
 from .runnable import Runnable
@@ -88,7 +89,7 @@ class Agent(Runnable[Output], Generic[Deps, Output]):
         entries = input_entries(message, scrubber(self.plan.redactors))
         if len(entries) > 1 or entries[0]["role"] != "user":
             raise InvalidUsage("send() takes one user message: text or parts.")
-        await self.deliver(run_id, entries[0], identity)
+        await self.deliver(run_id, FrozenDict({**entries[0], NONCE: new_id()}), identity)
 
     async def __aenter__(self) -> Self:
         """Runs agent hooks, and closes providers and tool providers at the end. So for sub-agents."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from footprint import Denied
 from footprint.frozen import FrozenDict, FrozenList
 from footprint.journal import Journal
 from footprint.records import Begin, Finish, Note
-from footprint.state import Growing, State
+from footprint.state import Growing, State, apply, from_deltas
 
 from . import keys
 from .messages import Entry
@@ -26,27 +27,39 @@ def carry(state: State, journal: Journal | None) -> None:
     if journal and _was_refused(journal):
         transcript = Growing.of(_without_new_media(transcript.snapshot()))
     calls = transcript.buffer[transcript.length - 1].get("calls", ())
-    closing = _close(calls, journal) if journal else [FrozenDict(role="rewrite", cause="deleted")]
+    closing = _close(calls, journal, state) if journal else [FrozenDict(role="rewrite", cause="deleted")]
     for entry in closing:
         transcript = transcript.plus(entry)
     state[keys.TRANSCRIPT] = transcript
 
 
-def _close(calls: Sequence[Entry], journal: Journal) -> list[Entry]:
-    """Results for the calls that a run left unanswered, which say what is known of each."""
+def _close(calls: Sequence[Entry], journal: Journal, state: State) -> list[Entry]:
+    """Results for the calls that a run left unanswered, which say what is known. Their writes are kept."""
     if not calls:
         return []
-    ids: dict[str, str] = {}
-    known: dict[str, tuple[Any, bool]] = {}
-    for record in journal.records:
-        if type(record) is Begin and record.kind == "tool" and record.path.count("#") == 1:
-            ids[record.path] = record.detail["id"]
+    known: dict[str, tuple[Any, bool]] = {call["id"]: (NOT_RUN, True) for call in calls}
+    begun: dict[str, Entry] = {}
+    before = dict(state)
+    for record in (record for record in journal.records if record.path.count("#") == 1):
+        if type(record) is Begin and record.kind == "tool" and record.detail["id"] in known:
+            begun[record.path] = record.detail
             known[record.detail["id"]] = MAY_HAVE_RUN, True
-        elif type(record) is Finish and record.path in ids:
-            known[ids[record.path]] = ("This call failed.", True) if record.error else (record.value, False)
-        elif type(record) is Note and record.type == "tool.start" and record.path.count("#") == 1:
+        elif type(record) is Finish and (call := begun.get(record.path)):
+            known[call["id"]] = _result_of(record, "retold" in call)
+            apply(state, from_deltas(before, record.writes))
+        elif type(record) is Note and record.type == "tool.start":
             known[record.data["call_id"]] = MAY_HAVE_RUN, True
-    return [tool_entry(call, *known.get(call["id"], (NOT_RUN, True))) for call in calls]
+        elif type(record) is Note and record.type == keys.SETTLED:
+            known[record.data["id"]] = record.data["content"], "error" in record.data
+    return [tool_entry(call, *known[call["id"]]) for call in calls]
+
+
+def _result_of(finish: Finish, was_to_be_retold: bool) -> tuple[Any, bool]:
+    if finish.error:
+        return MAY_HAVE_RUN if finish.error["type"] == Denied.__name__ else "This call failed.", True
+    if was_to_be_retold:  # a hook may have been about to mask it
+        return "This call ran, but was interrupted before its result could be given.", True
+    return finish.value, False
 
 
 def _was_refused(journal: Journal) -> bool:

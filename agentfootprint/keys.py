@@ -24,6 +24,9 @@ RATES = "@rates"
 NEXT_SUMMARY = "@next_summary"
 """After a summary failed: how many messages there must be before another is tried."""
 
+SETTLED = "@settled"
+"""The type of a note: a call's entry, left by a turn that was interrupted."""
+
 INPUT = "@input"
 OUTPUT = "@output"
 ITERATION = "@iteration"
@@ -33,5 +36,7 @@ CONTENTS = "@contents"
 """The results of content functions that are called once a run."""
 HEARD = "@heard"
 """The messages that were sent to this run while it went on."""
+LEFT_UNHEARD = "@left_unheard"
+"""Those that were sent to the run before it, which ended without taking them in."""
 
-PER_RUN = (MODEL, INPUT, OUTPUT, ITERATION, REVISIONS, ROUTE, CONTENTS, HEARD)
+PER_RUN = (LEFT_UNHEARD, MODEL, INPUT, OUTPUT, ITERATION, REVISIONS, ROUTE, CONTENTS, HEARD)

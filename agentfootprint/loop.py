@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from footprint import Flowchart, InvalidUsage, Scope
-from footprint.frozen import FrozenDict, FrozenList, freeze
+from footprint.frozen import freeze
 from footprint.state import Growing
 from footprint.threads import resolved
 
@@ -14,10 +14,12 @@ from . import keys
 from .context.compaction.window import learn_window
 from .context.context import Context
 from .context.prompt import prompt_of
+from .hearing import hear, left_unheard
 from .messages import Entry
 from .model_call import effect_for, send
 from .model_hooks import send_through
 from .models.errors import ContextOverflow
+from .models.resilience import StandIn
 from .output import Revise
 from .spec import Working
 from .tool_calls import run_calls
@@ -30,7 +32,7 @@ _TRY_AGAIN = {
 
 
 async def start(scope: Scope) -> None:
-    _append(scope, scope[keys.INPUT])
+    _append(scope, [*await left_unheard(scope), *scope[keys.INPUT]])
     working = Working.of(scope)
     scope.observe(keys.CATALOG, working.spec.composer.catalog)
     if choose := getattr(working.chooser, "choose", None):
@@ -46,7 +48,7 @@ async def compose(scope: Scope) -> None:
     ):
         await scope.stop(limit[0], frame=limit[1])
     scope.put((keys.ITERATION, "set", iteration))
-    await _hear(scope)
+    _append(scope, await hear(scope))
     layout = working.layout(scope)
     for compact in working.spec.compactors:
         if rewrite := await compact(Context(scope), prompt_of(scope), working):
@@ -74,8 +76,10 @@ async def compose(scope: Scope) -> None:
 
 async def call_model(scope: Scope) -> str:
     working, prompt = Working.of(scope), prompt_of(scope)
-    capabilities, provider = working.layout(scope).capabilities, working.provider
-    request = prompt.request(scope.get(keys.PASSING, ()), capabilities, scope[keys.ITERATION])
+    layout, provider = working.layout(scope), working.provider
+    if layout.model != prompt.head.get("model"):  # the run has come to another model since it composed
+        provider = StandIn(provider)
+    request = prompt.request(scope.get(keys.PASSING, ()), layout.capabilities, scope[keys.ITERATION])
     if working.spec.cache:
         request.cache = working.spec.cache
     try:
@@ -116,8 +120,9 @@ async def answer(scope: Scope) -> None:
         scope.note("agent.revise", {"feedback": feedback})
         _append(scope, [{"role": "user", "content": feedback}])
         return _count_revision(scope, True)
-    if not await _hear(scope, last_chance=True):
-        scope[keys.OUTPUT] = output
+    if news := await hear(scope, last_chance=True):
+        return _append(scope, news)
+    scope[keys.OUTPUT] = output
 
 
 LOOP = (
@@ -153,26 +158,3 @@ def _checked(changed: Any, output: Any, is_text: bool) -> Any:
 def _count_revision(scope: Scope, sent_back: bool) -> None:
     if (count := scope.get(keys.REVISIONS, 0)) or sent_back:
         scope.put((keys.REVISIONS, "set", count + 1 if sent_back else 0))
-
-
-async def _hear(scope: Scope, last_chance: bool = False) -> bool:
-    """Append the messages that were sent to the run since it last looked. Says whether there were any."""
-    frame = scope.frame
-    inbox = frame.run.inbox
-    if frame.parent:
-        return False
-    if inbox and last_chance:
-        await inbox.lock()
-    sent = await inbox.read("message") if inbox else []
-    if not sent and not frame.run.replay:
-        return False
-    known = len(scope.get(keys.HEARD, ()))
-    if frame.run.replay and not any(write[0] == keys.HEARD for write in frame.expected_writes()):
-        return False
-    news = scope.observe(keys.HEARD, FrozenList([FrozenDict(entry) for entry in sent]))[known:]
-    for screen in Working.of(scope).spec.screens:
-        news = [kept for entry in news if (kept := await screen(Context(scope), entry))]
-    _append(scope, news)
-    if news and inbox and last_chance:
-        await inbox.unlock()
-    return bool(news)

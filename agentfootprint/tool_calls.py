@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from functools import partial
+from time import time
 from typing import Any
 
 from footprint import Conflict, Denied, Diverged, InvalidAnswer, NotFound, Scope
@@ -14,6 +15,7 @@ from footprint.effects import Effect, perform
 from footprint.failures import describe, is_revived
 from footprint.frozen import FrozenDict, plain, same
 from footprint.lanes import gather
+from footprint.records import Note
 from footprint.scope import labelled
 from footprint.threads import resolved
 
@@ -37,9 +39,22 @@ class InvalidCall(ToolError):
 async def run_calls(scope: Scope, working: Working, calls: Sequence[Entry]) -> tuple[Sequence[Entry], bool]:
     """Their results in order, and whether every call was invalid."""
     tools = working.tools if working.tools is not None else await _offered(scope, working, calls)
-    jobs = [(str(n), partial(_run_call, working, tools, call)) for n, call in enumerate(calls)]
-    entries, invalid = zip(*await gather(scope, jobs, gentle=True), strict=True)
+    settled: dict[str, Entry] = {}
+    jobs = [(str(n), partial(_run_call, working, tools, call, settled)) for n, call in enumerate(calls)]
+    try:
+        entries, invalid = zip(*await gather(scope, jobs, gentle=True), strict=True)
+    except BaseException:
+        _leave_for_the_next_run(scope, settled)
+        raise
     return entries, all(invalid)
+
+
+def _leave_for_the_next_run(scope: Scope, settled: Mapping[str, Entry]) -> None:
+    """The turn may never commit, and then its conversation goes on from these results."""
+    run = scope.frame.run
+    for lane, entry in settled.items() if scope.identity.conversation else ():
+        if (path := f"{lane}/!{keys.SETTLED}") not in run.past.notes:
+            run.record(Note(path, time(), keys.SETTLED, entry))
 
 
 async def _offered(scope: Scope, working: Working, calls: Sequence[Entry]) -> Mapping[str, Tool]:
@@ -61,22 +76,22 @@ async def _offered(scope: Scope, working: Working, calls: Sequence[Entry]) -> Ma
 
 
 async def _run_call(
-    working: Working, tools: Mapping[str, Tool], call: Entry, lane: Scope
+    working: Working, tools: Mapping[str, Tool], call: Entry, settled: dict[str, Entry], lane: Scope
 ) -> tuple[Entry, bool]:
-    frame = lane.frame
     try:
         if (tool := tools.get(call["name"])) is None:
-            available = f"The tools are: {', '.join(tools)}" if tools else "There are no tools"
+            available = f"The tools are: {', '.join(sorted(tools))}" if tools else "There are no tools"
             raise _rejected(lane, call, f"The tool {call['name']!r} isn't available. {available}.")
         if isinstance(call["args"], str):
             raise _rejected(lane, call, f"The arguments must be one JSON object, not {call['args']!r:.200}.")
-        if not (hooks := working.hooks["tool"]):
-            return tool_entry(call, await _execute(lane, tool, call, None)), False
-        return tool_entry(call, await _through(hooks, lane, tool, call)), False
+        hooks = working.hooks["tool"]
+        content = await (_through(hooks, lane, tool, call) if hooks else _execute(lane, tool, call, None))
+        entry, is_invalid = tool_entry(call, content), False
     except ToolError as error:
-        return tool_entry(call, frame.scrub(str(error)) or "The tool failed.", True), isinstance(
-            error, InvalidCall
-        )
+        entry = tool_entry(call, lane.frame.scrub(str(error)) or "The tool failed.", True)
+        is_invalid = isinstance(error, InvalidCall)
+    settled[lane.path] = entry
+    return entry, is_invalid
 
 
 async def _through(hooks: Sequence[Any], lane: Scope, tool: Tool, call: Entry) -> Any:
@@ -114,10 +129,12 @@ async def _execute(lane: Scope, tool: Tool, call: Entry, hooked: ToolContext[Any
             lane.note("permission.deny", {"name": tool.name, "call_id": call["id"], "reason": edit})
             raise ToolError(f"This call was denied, and was not run.{f' Reason: {edit}' if edit else ''}")
     if edit is None:
-        return await _invoke(lane, tool, call["id"], args, values, fingerprint, timeout)
+        return await _invoke(lane, tool, _detail(call, args, hooked), values, fingerprint, timeout)
     notice = f"A reviewer changed the arguments of this call to {text_of(edit)}."
     try:
-        content = await _invoke(lane, tool, call["id"], edit, tool.validate(edit), digest(edit), timeout)
+        content = await _invoke(
+            lane, tool, _detail(call, edit, True), tool.validate(edit), digest(edit), timeout
+        )
     except ToolError as error:
         raise ToolError(f"{notice}\n{error}") from error
     return f"{notice}\n{content}" if isinstance(content, str) else plain([notice, *content])
@@ -142,16 +159,21 @@ async def _needs_approval(
     return bool(await resolved(tool.ask_predicate(ctx, values)))
 
 
+def _detail(call: Entry, args: Mapping[str, Any], retold: object) -> Entry:
+    """`retold` says that a hook or a notice stands between the tool's own result and the model."""
+    detail = FrozenDict(id=call["id"], args=args)
+    return FrozenDict(detail, retold=True) if retold else detail
+
+
 async def _invoke(
     lane: Scope,
     tool: Tool,
-    call_id: str,
-    args: Mapping[str, Any],
+    detail: Entry,
     values: dict[str, Any],
     fingerprint: str,
     timeout: float | None,
 ) -> Any:
-    frame = lane.frame
+    frame, call_id = lane.frame, detail["id"]
     keep = partial(result_content, scrub=frame.scrub, redacting=bool(frame.redactors))
 
     def body(inner: Scope) -> Any:
@@ -161,8 +183,7 @@ async def _invoke(
 
     try:
         if tool.subflow and not _is_given(lane, labelled(tool.name, fingerprint)):
-            return await _delegate(lane, {"name": tool.name, "call_id": call_id}, args, body, keep)
-        detail = FrozenDict(id=call_id, args=args)
+            return await _delegate(lane, {"name": tool.name, "call_id": call_id}, detail["args"], body, keep)
         effect = Effect(
             tool.name,
             "tool",

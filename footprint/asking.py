@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from itertools import count
 from time import time
 from typing import Any
 
@@ -12,10 +13,11 @@ from .declared import declare
 from .errors import InvalidAnswer
 from .frozen import freeze, thaw
 from .records import Ask, Suspend
+from .run import Run
 from .scope import Scope
 from .threads import resolved
 
-_BARRIER_TICKS = 50
+_BARRIER_TICKS, _BARRIER_SECONDS = 50, 2.0
 
 
 async def pause(
@@ -72,14 +74,28 @@ async def _accepted(scope: Scope, ask: Ask, accept: Callable[[str, Any], Any]) -
         _suspend(scope)
         run.abort(InvalidAnswer(f"The answer to pause {ask.id!r} doesn't fit, so it is still open: {error}"))
     run.unchecked.discard(ask.id)
-    for _ in range(_BARRIER_TICKS):  # so that no answer takes effect if another in the same call is refused
-        if not run.unchecked or run.halted:
-            break
-        await asyncio.sleep(0)
+    if run.unchecked:
+        await _others_checked(run)
     if run.halted:
         await wait(scope)
     run.unused.discard(ask.id)
     return answer
+
+
+async def _others_checked(run: Run) -> None:
+    """No answer takes effect if another of its claim is refused, so let busy strands reach theirs."""
+    run.answers_due = run.answers_due or time() + _BARRIER_SECONDS
+    run.awaiting_answers += 1
+    try:
+        for tick in count():
+            is_late = tick >= _BARRIER_TICKS
+            if not run.unchecked or run.halted:
+                return
+            if is_late and (run.busy <= run.awaiting_answers or time() > run.answers_due):
+                return
+            await asyncio.sleep(0.005 * is_late)
+    finally:
+        run.awaiting_answers -= 1
 
 
 async def ask(scope: Scope, question: Any, annotation: Any) -> Any:

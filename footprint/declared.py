@@ -8,7 +8,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Self, get_args, get_origin, get_type_hints
 
 from .errors import InvalidValue
 from .frozen import freeze, plain, read_only, thaw
@@ -138,9 +138,12 @@ def return_type(fn: Any) -> Any:
         return fn
     try:
         annotation = getattr(underlying(fn), "__annotations__", {}).get("return", Any)
-        return resolve(annotation, fn)
+        found = resolve(annotation, fn)
     except NameError:
         return Any
+    if found is Self and (owner := getattr(fn, "__self__", None)) is not None:
+        return owner if isinstance(owner, type) else type(owner)
+    return found
 
 
 def needs_declaring(annotation: Any) -> bool:

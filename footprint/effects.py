@@ -14,7 +14,7 @@ from .differences import refuse_difference
 from .errors import Denied, InvalidUsage, InvalidValue, OutcomeUnknown
 from .failures import blame, blamed, recorded, revived
 from .frozen import freeze
-from .past import PastEffect
+from .past import PastEffect, doubt_path
 from .records import Begin, Finish, Safety, Suspend, name_at
 from .run import Strand
 from .scope import Scope, current_scope, labelled
@@ -173,7 +173,7 @@ def _doubt_about(scope: Scope, effect: Effect, path: str, attempt: int) -> tuple
     facts = effect.detail or {}
     detail = {"tool": effect.name, "args": facts.get("args", {}), "call_id": facts.get("id")}
     detail["idempotency_key"] = scope.frame.key_for(path)
-    return f"{path}/?in_doubt~{attempt}", "in_doubt", detail
+    return doubt_path(path, attempt), "in_doubt", detail
 
 
 def _abandon(scope: Scope, effect: Effect, path: str, attempt: int) -> None:

@@ -282,6 +282,8 @@ def _asked(record: Ask, view: EventView) -> Iterator[Event]:
 
 @derives(Note)
 def _noted(record: Note, view: EventView) -> Iterator[Event]:
+    if record.is_private:
+        return
     kind = EVENT_TYPES.get(record.type)
     yield kind(**{**record.data, "type": record.type}) if kind else Custom(type=record.type, data=record.data)
 

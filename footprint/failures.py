@@ -41,6 +41,11 @@ def redacted(error: Exception, scrub: Callable[[str], str]) -> Exception:
 
     if scrub(told := "".join(format_exception(error, limit=0))) == told:
         return error
+    return clean_twin(error, scrub)
+
+
+def clean_twin(error: Exception, scrub: Callable[[str], str]) -> Exception:
+    """Of the same type, with its codes and a redacted message, and nothing else."""
     twin = revived({**recorded(error), "message": scrub(str(error))})
     blame(twin, *blamed(error))
     return twin

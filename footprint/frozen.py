@@ -147,7 +147,12 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
-        return FrozenDict({map_strings(k, change): map_strings(v, change) for k, v in value.items()})
+        changed: dict[Any, Any] = {}
+        for number, (key, item) in enumerate(value.items(), 1):
+            if (key := map_strings(key, change)) in changed:  # two keys became one, and neither item may go
+                key = f"{key} #{number}"
+            changed[key] = map_strings(item, change)
+        return FrozenDict(changed)
     if isinstance(value, list | tuple | set | frozenset):
         return type(value)([map_strings(item, change) for item in value])
     return value

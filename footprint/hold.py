@@ -14,13 +14,12 @@ from .errors import (
     Conflict,
     DamagedRecord,
     Diverged,
-    FootprintError,
     InvalidAnswer,
     NotFound,
     RunFailed,
     StoreError,
 )
-from .failures import describe
+from .failures import clean_twin, describe
 from .fork import Inheritance, up_to_step
 from .frame import Frame
 from .frozen import freeze, plain, scrubber
@@ -93,9 +92,8 @@ class Hold:
         kept = [replace(r, limits=None) if type(r) is Claim else r for r in cut.kept if type(r) is not End]
         facts = {"parent": parent.run_id, "at": at, "without": without, "start": len(kept)}
         facts |= {"cut": len(cut.kept), "results": list(results), "given": list(cut.given)}
-        owner = replace(parent.owner, conversation=None)
         opening = replace(
-            cast(Enter, kept[0]), info=self._opening_facts(run_id, owner) | {"fork": freeze(facts)}
+            cast(Enter, kept[0]), info=self._opening_facts(run_id, parent.log.owner) | {"fork": freeze(facts)}
         )
         journal = Journal([opening, *kept[1:]])
         self._id_is_known = False
@@ -122,6 +120,9 @@ class Hold:
                 if answers is not None:
                     raise Conflict(f"Run {log.id!r} has already finished.")
                 return self._finish(await self.runnable.conversations.load(log) or journal, None)
+            if turn and journal.fork:  # it is filed under its parent's conversation, and takes no part in it
+                await turn.pass_up()
+                turn = self._turn = None
             if turn:
                 await turn.go_on(journal)
             past = Past.of(journal.records)
@@ -150,6 +151,8 @@ class Hold:
             raise error or asyncio.CancelledError
         if run.aborted:
             raise run.aborted
+        if run.unless_cut_short and not run.reached_end:
+            raise run.unless_cut_short
         if error and journal.status != "failed":
             raise Diverged(f"Today's code fails where the recording doesn't: {describe(error)}") from error
         if self.listener:
@@ -183,7 +186,7 @@ class Hold:
 
     def _check_owner(self, journal: Journal, identity: Identity | None = None) -> None:
         identity = identity or self.options.identity
-        if identity and not identity.reaches(journal.owner):
+        if identity and not identity.reaches(journal.log.owner):
             raise NotFound(
                 f"Run {journal.run_id!r} isn't within {identity}. Pass the identity= that started it."
             )
@@ -225,6 +228,7 @@ class Hold:
         past.catch_up(journal.records)
         run = Run(journal, past, deps=self.options.deps, model=self.options.model)
         run.inbox = Inbox(self.store, journal.log, self.leases)
+        run.unfinished_before = self._turn.unfinished if self._turn else None
         return run
 
     async def _inheritance(self, fork: Journal) -> Inheritance:
@@ -264,7 +268,7 @@ class Hold:
         if run.aborted or isinstance(error, _RAISED_AS_THEMSELVES):
             raise run.aborted or error  # type: ignore[misc]
         if error:
-            cause = error if not frame.redactors else FootprintError(result.reason)
+            cause = error if not frame.redactors else clean_twin(error, frame.scrub)
             raise RunFailed(
                 f"Run {journal.run_id} of {self.plan.name!r} failed: {result.reason}", result
             ) from cause

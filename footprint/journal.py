@@ -39,11 +39,12 @@ class Journal:
 
     @cached_property
     def owner(self) -> Identity:
-        return Identity(*self.opening.info["owner"])
+        """Whom the run acts for. A fork is filed under its parent's conversation, and acts outside it."""
+        return replace(self.log.owner, conversation=None) if self.fork else self.log.owner
 
     @cached_property
     def log(self) -> Log:
-        return Log("run", self.run_id, self.owner, self.opening.name)
+        return Log("run", self.run_id, Identity(*self.opening.info["owner"]), self.opening.name)
 
     @cached_property
     def fork(self) -> Mapping[str, Any]:

@@ -70,7 +70,7 @@ class Narrator:
                 yield from self.finish(record)
             case Ask():
                 yield self.ask(record)
-            case Note():
+            case Note() if not record.is_private:
                 yield f"{record.type}: {shown(dict(record.data))}"
             case End():
                 yield f"The run is {record.status}{f' ({record.reason})' if record.reason else ''}"

@@ -50,11 +50,12 @@ async def once(
         return fn(*args) if inspect.iscoroutinefunction(fn) else off_loop(fn, *args)
 
     deps = scope.frame.run.deps
-    shown = scrub(described(tuple(args if deps is None else (_without(deps, arg) for arg in args))))
+    given = described(tuple(args if deps is None else (_without(deps, arg) for arg in args)))
+    shown = scrub(given)
     detail = freeze({"args": {str(position): arg for position, arg in enumerate(shown)}}) if args else None
     safety = safety_of(name, idempotent, read_only, retries)
     effect = Effect(name, "once", safety, digest(shown) if args else "", detail, retries, timeout, keep=keep)
-    _refuse_if_told_apart_by_timing(scope, effect, caller, fn)
+    _refuse_if_told_apart_by_timing(scope, effect, caller, (fn, given))
     stored = await perform(scope, effect, body)
     return stored if declared is None else declared.load(stored)
 
@@ -82,16 +83,18 @@ def _without(deps: Any, value: Any, depth: int = 0) -> Any:
     return list(masked.values()) if is_series else masked
 
 
-def _refuse_if_told_apart_by_timing(scope: Scope, effect: Effect, caller: object, fn: object) -> None:
+def _refuse_if_told_apart_by_timing(scope: Scope, effect: Effect, caller: object, work: object) -> None:
     """Steps that look alike are known by their order, and tasks may come in another one after a resume."""
     if scope.first_callers is None:
         scope.first_callers = {}
-    first_caller, first_fn = scope.first_callers.setdefault((effect.name, effect.fingerprint), (caller, fn))
-    if first_caller is not caller and first_fn != fn:
+    first_caller, first_work = scope.first_callers.setdefault(
+        (effect.name, effect.fingerprint), (caller, work)
+    )
+    if first_caller is not caller and first_work != work:
         scope.frame.run.abort(
             InvalidUsage(
-                f"Two tasks in {scope.path} run different functions as once({effect.name!r}) with the same "
-                "arguments, so a resume could swap their results. Give each its own name, or pass what "
-                f"differs as an argument: once({effect.name!r}, fn, value)."
+                f"Two tasks in {scope.path} do different work as once({effect.name!r}) with the same "
+                "recorded arguments, so a resume could swap their results. Give each its own name, or pass "
+                f"what differs as an argument that isn't redacted: once({effect.name!r}, fn, value)."
             )
         )

@@ -38,6 +38,10 @@ class PastEffect:
     """A pause inside it was answered since it was suspended."""
 
 
+def doubt_path(effect: str, attempt: int) -> str:
+    return f"{effect}/?in_doubt~{attempt}"
+
+
 class Past:
     version = 0
     """Goes up whenever `inside` may have changed."""
@@ -93,10 +97,26 @@ class Past:
             if name in self.answers:
                 del self.answers[name]
                 self.open[name] = self.asks_by_id[name]
-            elif effect := self.effects.get(name):
+            elif (effect := self.effects.get(name)) and not self._was_left_in_doubt(name, effect):
                 effect.finish, effect.suspended, effect.woken = None, True, True
                 self.inside[name.rpartition("/")[0]].pop(name, None)
                 self.version += 1
+
+    def _was_left_in_doubt(self, path: str, effect: PastEffect) -> bool:
+        """Its failure is a person's refusal to run it again, and it may have acted."""
+        ask = self.asks.get(doubt_path(path, effect.attempts))
+        return ask is not None and self.answers.get(ask.id, [None])[0] == "deny"
+
+    def is_cut_short(self, path: str) -> bool:
+        """Whether the recording stops in mid-work at `path`, as when a sibling failed."""
+        while path:
+            effect = self.effects.get(path)
+            if (effect and not effect.finish) or path in self.asks:
+                return True
+            if path in self.entered:
+                return path not in self.exited
+            path = path.rpartition("/")[0]
+        return False
 
     def locate(self, ask: Ask) -> None:
         path = ask.path

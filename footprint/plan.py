@@ -83,7 +83,8 @@ class Plan:
         self, scrub: Callable[[Any], Any], input: Any, extra: Any, inherited: Mapping[str, Any]
     ) -> State:
         """What a run starts with, beyond what it inherits from its conversation."""
-        given = {**dict(extra or {}), **self.start(input, scrub)}
+        own = self.start(input, scrub)
+        given = {**dict(extra or {}), **own}
         for key, declared in self.schema.items():
             if declared.default and key not in given and key not in inherited:
                 given[key] = declared.default()
@@ -91,7 +92,7 @@ class Plan:
         for key, value in given.items():
             if not isinstance(key, str):
                 raise InvalidUsage(f"The keys of a state are strings, not {key!r:.80}.")
-            if key.startswith("@"):
+            if key.startswith("@") and key in own and self.start is not _input_as_state:
                 state[key] = value
             else:
                 state[key] = scrub(

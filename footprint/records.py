@@ -112,6 +112,11 @@ class Note(Record):
     type: str
     data: Mapping[str, Any]
 
+    @property
+    def is_private(self) -> bool:
+        """It belongs to the runnable itself, like a key that starts with "@"."""
+        return self.type.startswith("@")
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class Claim(Record):

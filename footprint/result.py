@@ -34,7 +34,7 @@ class Result(Generic[Output]):
 
     @property
     def identity(self) -> Identity:
-        return self.journal.owner
+        return self.journal.log.owner
 
     @property
     def status(self) -> Status:

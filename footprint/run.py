@@ -72,6 +72,14 @@ class Strand:
 
 
 class Run:
+    unless_cut_short: Diverged | None = None
+    """What a replay raises if it waits in unfinished work, and nothing comes to cancel that again."""
+    unfinished_before: Journal | None = None
+    """The run that came before this new one in its conversation, if it never finished."""
+    answers_due = 0.0
+    """Until then, an answer waits for the others of its claim to be validated."""
+    awaiting_answers = 0
+
     def __init__(self, journal: Journal, past: Past, *, deps: Any, model: Any, replay: bool = False) -> None:
         self.journal, self.past, self.replay = journal, past, replay
         self.deps, self.model = deps, model
@@ -149,11 +157,14 @@ class Run:
 
     async def past_the_end(self, strand: Strand, path: str, what: str) -> NoReturn:
         """A replay has come to something that was never recorded."""
-        if self.journal.status != "done":
-            await strand.park()
-        self.abort(
-            Diverged(f"Today's code reaches {what} at {path}, which the recording doesn't have.", path)
-        )
+        if self.journal.status == "done":
+            error = Diverged(
+                f"Today's code reaches {what} at {path}, which the recording doesn't have.", path
+            )
+            if not self.past.is_cut_short(path):
+                self.abort(error)
+            self.unless_cut_short = self.unless_cut_short or error
+        await strand.park()
 
     def halt(self, reason: str | None) -> None:
         """Stop soon: at once, unless effects that act need a moment to finish."""

@@ -169,7 +169,7 @@ class Runnable(Generic[Output, R]):
         """The run's log, if this identity reaches it."""
         check_id("run_id", run_id)
         within = _checked(identity)
-        if (live := self.live.get(Log("run", run_id, within).key)) and within.reaches(live.journal.owner):
+        if (live := self.live.get(Log("run", run_id, within).key)) and within.reaches(live.journal.log.owner):
             return live.journal.log
         if found := await self.store.find("run", within=within, id=run_id):
             return found[0].log
@@ -218,7 +218,7 @@ class Runnable(Generic[Output, R]):
             found = await self.store.find("run", within=log.owner, id=log.id)
             return found[0].position if found else _UNSTORED + unstored
 
-        live = [run.journal.log for run in list(self.live.values()) if within.reaches(run.journal.owner)]
+        live = [run.journal.log for run in list(self.live.values()) if within.reaches(run.journal.log.owner)]
         positions = await asyncio.gather(*(position(log, n) for n, log in enumerate(live)))
         places = {log.key: at for log, at in zip(live, positions, strict=True)}
         start = (places.get(after.key) or await position(after, -1)) if after else 0

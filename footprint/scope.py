@@ -47,7 +47,7 @@ class Scope:
     """Reads see the state as the stage found it, plus its own writes, which commit together when it ends."""
 
     first_callers: dict[tuple[str, str], tuple[object, object]] | None = None
-    """For each name and arguments of `once`, the first task to use them, and its function."""
+    """For each name and arguments of `once`, the first task to use them, and its real work."""
     in_effect = False
     _ahead: tuple[int, deque[str]] | None = None
 

@@ -88,7 +88,18 @@ def combine(old: Any, op: str, value: Any) -> Any:
 def apply(state: State, writes: Iterable[Write]) -> None:
     for write in writes:
         key = write[0]
-        state[key] = combine(state.get(key, MISSING), write[1], write[2])
+        if (new := _recombine(state.get(key, MISSING), write[1], write[2])) is not MISSING:
+            state[key] = new
+
+
+def _recombine(old: Any, op: str, value: Any) -> Any:
+    """A recorded write may have lost its base, if an earlier run of its conversation was deleted."""
+    if op == "grow" and isinstance(value, dict) and not isinstance(old, dict):
+        return old  # the fields that changed don't make a whole value
+    try:
+        return combine(old, op, value)
+    except TypeError:
+        return combine(MISSING, op, value)
 
 
 def growth(old: Any, new: Any) -> Any:
@@ -129,8 +140,9 @@ def from_deltas(base: Mapping[str, Any], deltas: Sequence[Write]) -> list[Write]
     writes: list[Write] = []
     values: State = {}
     for key, op, value, *rest in deltas:
-        values[key] = new = combine(values.get(key, base.get(key, MISSING)), op, value)
-        writes.append((key, "set", visible(new), *rest) if op == "grow" else (key, op, value, *rest))
+        values[key] = new = _recombine(values.get(key, base.get(key, MISSING)), op, value)
+        if new is not MISSING:
+            writes.append((key, "set", visible(new), *rest) if op == "grow" else (key, op, value, *rest))
     return writes
 
 

@@ -7,6 +7,7 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import os
 import sys
 import threading
 import weakref
@@ -64,10 +65,6 @@ class _Workers:
 
 
 _workers = _Workers()
-if sys.platform not in ("win32", "emscripten"):
-    import os
-
-    os.register_at_fork(after_in_child=_workers.reset)
 
 
 class _Call:
@@ -125,16 +122,28 @@ class _ThreadLoop:
 
     def __init__(self) -> None:
         self.runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)  # leaves the thread's loop unset
-        weakref.finalize(self, _close, self.runner)
+        weakref.finalize(self, _close, self.runner, os.getpid())
 
 
-def _close(runner: asyncio.Runner) -> None:
-    if asyncio._get_running_loop() is None:
+def _close(runner: asyncio.Runner, pid: int) -> None:
+    if pid != os.getpid():  # closing, even by the loop's own finalizer, would deafen the parent's copy
+        runner.get_loop().is_closed = lambda: True  # type: ignore[method-assign]
+    elif asyncio._get_running_loop() is None:
         with contextlib.suppress(RuntimeError):  # at exit, a daemon thread may still be using it
             runner.close()
 
 
 _local = threading.local()
+
+
+def _start_afresh() -> None:
+    """A forked child has none of our threads, and must share no loop or connection with its parent."""
+    _workers.reset()
+    vars(_local).clear()
+
+
+if sys.platform not in ("win32", "emscripten"):
+    os.register_at_fork(after_in_child=_start_afresh)
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:

@@ -25,10 +25,14 @@ class Turn:
         self._unlisted: History | None = None
         """The conversation so far, while it doesn't list this run."""
         self._listed: History | None = None
+        self.unfinished: Journal | None = None
 
     async def wait(self) -> None:
         self._refuse_to_wait_for_caller()
         await self._leases.wait_for(self._log)
+
+    async def pass_up(self) -> None:
+        await self._leases.release(self._log)
 
     async def begin(self, run_id: str) -> State:
         """Make way for a new run, and return the state that it inherits."""
@@ -40,6 +44,7 @@ class Turn:
             )
         if last and last.status == "running" and last.run_id != run_id:
             await close_run(last, self._runnable.store, self._leases.holder, "superseded")
+        self.unfinished = last
         return history.state
 
     async def go_on(self, journal: Journal) -> None:

@@ -104,7 +104,7 @@ def resume(
     async def work() -> Result[Any]:
         trace = await load_trace(source, run, tenant)
         answers = _answers(Result(trace.journal, None).pauses, approve, deny, answer, retry, completed)
-        options: dict[str, Any] = {"identity": trace.journal.owner, "deps": await load_deps(deps)}
+        options: dict[str, Any] = {"identity": trace.journal.log.owner, "deps": await load_deps(deps)}
         options["limits"] = {name: _json(number or "") for name, number in _pairs(limit)}
         target = trace.run_id if in_store else trace
         if in_store and trace.journal.status == "running":

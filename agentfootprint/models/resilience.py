@@ -166,6 +166,11 @@ class Fallback(Wrapper):
         await close_all(self.chain)
 
 
+class StandIn(Wrapper):
+    async def complete(self, request: Request) -> Reply:
+        return await _stand_in(self.inner, request)
+
+
 async def _stand_in(provider: Provider, request: Request) -> Reply:
     """Have `provider` answer a request that was laid out for another model."""
     can = capabilities_of(provider)

@@ -124,7 +124,7 @@ class Timeline:
                 name = record.detail.get("tool") or record.kind
                 span = self._pauses[record.id] = self._open("pause", name, record.path, status="paused")
                 return self._show(span, {"Kind": record.kind.replace("_", " "), **_titled(record.detail)})
-            case Note() if record.type not in _TOLD_BY_SUBFLOW:
+            case Note() if not record.is_private and record.type not in _TOLD_BY_SUBFLOW:
                 span = self._open("note", record.type, record.path, end=self._now)
                 if record.type.startswith("error."):
                     span["status"] = "failed"
