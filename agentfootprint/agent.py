@@ -37,7 +37,9 @@ CARRIERS["agent"] = carry
 
 
 class Agent(Runnable[Output], Generic[Deps, Output]):
-    def __init__(self, plan: Plan, store: Store | None) -> None:
+    def __init__(self, plan: Plan, store: Store | None = None, **unknown: Any) -> None:
+        if unknown or not isinstance(plan, Plan):
+            raise InvalidUsage(f'Make one with {type(self).__name__}.create("provider/model").build().')
         self.spec: AgentSpec = plan.spec
         wrapped = self.spec.hooks["turn"] or self.spec.hooks["session"]
         super().__init__(replace(plan, around=self._turn) if wrapped else plan, store)

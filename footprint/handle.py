@@ -8,11 +8,11 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from typing import Any, Self, TypeVar, cast
 
+from .blocking import block_on
 from .errors import InvalidUsage
 from .events import Event
 from .hold import Hold
 from .listeners import Listener
-from .threads import block_on
 
 R = TypeVar("R", covariant=True)
 
@@ -118,14 +118,18 @@ class Handle(Coroutine[Any, Any, R]):
                 raise InvalidUsage("This run was already awaited. Its events are in result.trace.events.")
             self._hold.listener = Listener("*", self._hear)
             self._task = asyncio.create_task(self._begin())
-            self._task.add_done_callback(self._wake)
+            self._task.add_done_callback(self._ended)
         return self._task
 
     def _hear(self, event: Event) -> None:
         self._events.append(event)
         self._wake()
 
-    def _wake(self, _: object = None) -> None:
+    def _ended(self, _: object) -> None:
+        self._hold.listener = None  # it refers back to us, and a cycle would keep the whole journal alive
+        self._wake()
+
+    def _wake(self) -> None:
         if self._news and not self._news.done():
             self._news.set_result(None)
 

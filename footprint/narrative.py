@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .events import error_text
-from .records import Ask, Begin, Claim, Commit, End, Enter, Finish, Note, Record, name_at
+from .records import Ask, Begin, Claim, Commit, End, Enter, Finish, Note, Record, Suspend, name_at
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -51,11 +51,19 @@ class Narrator:
         self.answers = {id: a for r in records if type(r) is Claim for id, a in (r.answers or {}).items()}
 
     def story(self) -> str:
-        return "\n".join(
+        told = [
             "  " * max(record.path.count("#") - 1, 0) + line
             for record in self.records
             for line in self.lines(record)
-        )
+        ]
+        return "\n".join(told if type(self.records[-1]) is End else [*told, *self._under_way()])
+
+    def _under_way(self) -> Iterator[str]:
+        latest = {r.path: r for r in self.records if isinstance(r, Begin | Finish | Suspend)}
+        for path, record in latest.items():
+            if type(record) is Begin and record.kind != "model":
+                yield f"{call_text(name_at(path), (record.detail or {}).get('args'))} began, and hasn't ended"
+        yield "The run is still going, or its worker died"
 
     def lines(self, record: Record) -> Iterator[str]:
         match record:
@@ -73,7 +81,8 @@ class Narrator:
             case Note() if not record.is_private:
                 yield f"{record.type}: {shown(dict(record.data))}"
             case End():
-                yield f"The run is {record.status}{f' ({record.reason})' if record.reason else ''}"
+                tense = "is" if record is self.records[-1] else "was"
+                yield f"The run {tense} {record.status}{f' ({record.reason})' if record.reason else ''}"
 
     def commit(self, record: Commit) -> Iterator[str]:
         name = name_at(record.path)

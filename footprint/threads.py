@@ -1,4 +1,4 @@
-"""Crossing between blocking code and the event loop."""
+"""Calling blocking code from the event loop."""
 
 from __future__ import annotations
 
@@ -10,14 +10,10 @@ import inspect
 import os
 import sys
 import threading
-import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
-from .errors import InvalidUsage
-
-T = TypeVar("T")
 _MOMENT = 0.0002
 
 
@@ -65,6 +61,8 @@ class _Workers:
 
 
 _workers = _Workers()
+if sys.platform not in ("win32", "emscripten"):
+    os.register_at_fork(after_in_child=_workers.reset)
 
 
 class _Call:
@@ -115,67 +113,3 @@ async def off_loop(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 async def resolved(value: Any) -> Any:
     """The result of a callback that may be sync or async."""
     return await value if inspect.isawaitable(value) else value
-
-
-class _ThreadLoop:
-    """A thread's own event loop. It lasts between calls, so that connections are reused."""
-
-    def __init__(self) -> None:
-        self.runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)  # leaves the thread's loop unset
-        weakref.finalize(self, _close, self.runner, os.getpid())
-
-
-def _close(runner: asyncio.Runner, pid: int) -> None:
-    if pid != os.getpid():  # closing, even by the loop's own finalizer, would deafen the parent's copy
-        runner.get_loop().is_closed = lambda: True  # type: ignore[method-assign]
-    elif asyncio._get_running_loop() is None:
-        with contextlib.suppress(RuntimeError):  # at exit, a daemon thread may still be using it
-            runner.close()
-
-
-_local = threading.local()
-
-
-def _start_afresh() -> None:
-    """A forked child has none of our threads, and must share no loop or connection with its parent."""
-    _workers.reset()
-    vars(_local).clear()
-
-
-if sys.platform not in ("win32", "emscripten"):
-    os.register_at_fork(after_in_child=_start_afresh)
-
-
-def block_on(work: Coroutine[Any, Any, T]) -> T:
-    """Run `work` to its end from sync code, even where a loop is already running, as in a notebook."""
-    if sys.platform == "emscripten":
-        work.close()
-        raise InvalidUsage("A browser has no threads to block on. Use await, or async for.")
-    if asyncio._get_running_loop() is not None:
-        return _block_beside_loop(work)
-    if not hasattr(_local, "loop"):
-        _local.loop = _ThreadLoop()
-    runner: asyncio.Runner = _local.loop.runner
-    return runner.run(work, context=contextvars.copy_context())
-
-
-def _block_beside_loop(work: Coroutine[Any, Any, T]) -> T:
-    from concurrent.futures import ThreadPoolExecutor
-
-    tasks: list[asyncio.Task[Any]] = []
-
-    async def tracked() -> T:
-        tasks.extend(filter(None, [asyncio.current_task()]))
-        return await work
-
-    if not hasattr(_local, "beside"):
-        _local.beside = ThreadPoolExecutor(1, "footprint-sync")
-    future = _local.beside.submit(contextvars.copy_context().run, block_on, tracked())
-    try:
-        result: T = future.result()
-    except KeyboardInterrupt:
-        for task in tasks:
-            task.get_loop().call_soon_threadsafe(task.cancel)
-        future.exception()
-        raise
-    return result

@@ -27,9 +27,9 @@ from footprint import (
     Runnable,
     Usage,
 )
+from footprint.blocking import block_on
 from footprint.failures import describe
 from footprint.leases import new_id
-from footprint.threads import block_on
 
 from ..models.registry import load
 from ..observe.console import Console

@@ -10,9 +10,10 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
 
+from footprint.blocking import block_on
 from footprint.errors import InvalidUsage
 from footprint.identity import NOBODY, Identity
-from footprint.threads import block_on, off_loop
+from footprint.threads import off_loop
 
 from .collection import MIN_SIMILARITY, Collection, SearchMode, check_similarity
 from .embedders import Embedder, embedder_for

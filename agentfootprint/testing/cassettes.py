@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack, get_args
 
 from footprint import Diverged, InvalidUsage, NotFound, Pause, Runnable
+from footprint.blocking import block_on
 from footprint.frozen import same, scrubber
 from footprint.runnable import Common
-from footprint.threads import block_on, resolved
+from footprint.threads import resolved
 
 from ..result import Trace
 from .offline import real_providers

@@ -13,8 +13,8 @@ from itertools import count
 from pathlib import Path
 
 from footprint import DamagedRecord, InMemoryStore, NotFound
+from footprint.blocking import block_on
 from footprint.store import open_store
-from footprint.threads import block_on
 from tests.stores.children import with_settings
 
 from . import workers

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import gc
 import io
 import json
+import weakref
 from dataclasses import dataclass
 
 import pytest
@@ -425,3 +427,21 @@ async def test_an_answer_that_trips_a_validator_leaves_the_run_paused():
     with pytest.raises(InvalidAnswer):
         await chart.resume(paused.run_id, {paused.pauses[0].id: {"id": 7}})
     assert (await chart.resume(paused.run_id, {paused.pauses[0].id: {"id": " A7"}})).state["id"] == "A7"
+
+
+def test_calling_the_class_says_how_to_make_an_agent():
+    with pytest.raises(InvalidUsage, match=r"Agent\.create"):
+        Agent("openai/gpt-5")
+
+
+async def test_a_streamed_run_is_freed_without_the_cycle_collector():
+    gc.disable()
+    try:
+        run = Agent.create(mock("ok")).build().run("go")
+        assert [event async for event in run]
+        journal = weakref.ref(run.result.journal)
+        del run
+        await asyncio.sleep(0.01)
+        assert journal() is None
+    finally:
+        gc.enable()

@@ -328,3 +328,15 @@ async def test_a_providers_error_keeps_its_type_under_redaction():
     with pytest.raises(RunFailed) as caught:
         await Agent.create(Refusing()).redact(lambda text: text.replace("x1", "*")).build().run("Hi")
     assert isinstance(caught.value.__cause__, AuthenticationFailed) and caught.value.__cause__.status == 401
+
+
+async def test_the_story_of_an_unfinished_run_tells_of_the_call_that_is_under_way():
+    @tool(approval=True)
+    async def refund() -> str:
+        stories.append((await agent.get("r")).trace.narrative())
+        return "Refunded."
+
+    stories, agent = [], Agent.create(mock([tool_call("refund"), "Done."])).tool(refund).build()
+    paused = await agent.run("Go.", run_id="r")
+    await agent.resume("r", {paused.pauses[0].id: True})
+    assert stories[0].splitlines()[-3:-1] == ["The run was paused", "refund() began, and hasn't ended"]

@@ -373,7 +373,7 @@ async def test_a_forked_child_starts_its_own_server_and_leaves_its_parents_alone
         before = (await agent.run("pid")).output
         if not os.fork():
             import gc, signal
-            from footprint.threads import block_on
+            from footprint.blocking import block_on
 
             signal.alarm(25)  # before the 30 s after which a dead connection is replaced anyway
             say(agent.run_sync("pid").output != before)

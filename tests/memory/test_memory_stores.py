@@ -192,7 +192,7 @@ async def test_a_closed_store_connects_again(pair):
 async def test_parent_and_child_both_go_on_after_a_fork(pair):
     forks = """
         from agentfootprint.memory import MemoryRecord, Shelf, open_memory_store
-        from footprint.threads import block_on
+        from footprint.blocking import block_on
 
         store, shelf = open_memory_store(location), Shelf("forks")
         await store.put(shelf, [MemoryRecord("before", "")])

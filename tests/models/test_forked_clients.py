@@ -10,7 +10,7 @@ FORKS = """
     from agentfootprint import Message, Request
     from agentfootprint.memory import OllamaEmbedder, Shelf, open_memory_store
     from agentfootprint.providers import Bedrock
-    from footprint.threads import block_on
+    from footprint.blocking import block_on
 
     made = {}
     await made.{}

@@ -89,7 +89,7 @@ async def test_parent_and_child_both_go_on_after_a_fork(store, location):
         await store.acquire(log, "parent")
         (in_child, to_child), (in_parent, to_parent) = os.pipe(), os.pipe()
         if not os.fork():
-            from footprint.threads import block_on
+            from footprint.blocking import block_on
             block_on(store.append(log, 1, ["child"]))
             say(block_on(store.acquire(log, "child")))
             os.write(to_parent, b".")
