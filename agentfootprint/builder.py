@@ -11,7 +11,8 @@ from typing import Any, Generic, Protocol, Self, Unpack
 from footprint import InvalidUsage, Store
 from footprint.builder import Builder
 from footprint.compiler import unique
-from footprint.declared import declare, needs_declaring, schema_of
+from footprint.declared import declare, needs_declaring
+from footprint.schema import schema_of
 
 from . import keys
 from .agent import Agent, Deps, LLMCall, Output
@@ -22,6 +23,7 @@ from .context.compose import Composer
 from .context.context import with_context
 from .context.injection import Cache, Injection, Predicate, Text
 from .fork import fork_agent
+from .hearing import take_over
 from .loop import LOOP
 from .middleware.hooks import LEVELS, Hook, hooks_of
 from .models.protocol import CacheStrategy, Provider
@@ -223,6 +225,7 @@ class AgentBuilder(Builder, Generic[Deps, Output]):
             deps_type=self._deps_type or next((plan.deps_type for plan in inner if plan), None),
             start=lambda input, scrub: {keys.INPUT: input_entries(input, scrub)},
             fork=fork_agent,
+            take_over=take_over,
         )
         return self._kind(self._settled(plan), self._store)
 

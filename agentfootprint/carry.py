@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from footprint import Denied
 from footprint.frozen import FrozenDict, FrozenList
 from footprint.journal import Journal
-from footprint.records import Begin, Finish, Note
-from footprint.state import Growing, State, apply, from_deltas
+from footprint.records import Begin, Finish, Note, Record, ends_stage, name_at
+from footprint.state import Growing, State, Write, apply, from_deltas
 
 from . import keys
 from .messages import Entry
@@ -39,19 +41,38 @@ def _close(calls: Sequence[Entry], journal: Journal, state: State) -> list[Entry
         return []
     known: dict[str, tuple[Any, bool]] = {call["id"]: (NOT_RUN, True) for call in calls}
     begun: dict[str, Entry] = {}
-    before = dict(state)
-    for record in (record for record in journal.records if record.path.count("#") == 1):
+    merged: Sequence[Write] = ()
+    unmerged: dict[str, Sequence[Write]] = dict.fromkeys(known, ())  # a crash left no time to merge these
+    for record in _last_stage(journal):
         if type(record) is Begin and record.kind == "tool" and record.detail["id"] in known:
             begun[record.path] = record.detail
             known[record.detail["id"]] = MAY_HAVE_RUN, True
         elif type(record) is Finish and (call := begun.get(record.path)):
             known[call["id"]] = _result_of(record, "retold" in call)
-            apply(state, from_deltas(before, record.writes))
+            unmerged[call["id"]] = from_deltas(state, record.writes)
         elif type(record) is Note and record.type == "tool.start":
             known[record.data["call_id"]] = MAY_HAVE_RUN, True
         elif type(record) is Note and record.type == keys.SETTLED:
             known[record.data["id"]] = record.data["content"], "error" in record.data
+            unmerged[record.data["id"]] = ()
+        elif type(record) is Note and record.type == keys.SETTLED_WRITES:
+            merged = record.data["writes"]
+    apply(state, _without_clashes([merged, *unmerged.values()]))
     return [tool_entry(call, *known[call["id"]]) for call in calls]
+
+
+def _last_stage(journal: Journal) -> list[Record]:
+    """The records of the stage that never committed, but not those of its sub-agents."""
+    records = takewhile(
+        lambda record: not ends_stage(record) or record.path[0] == "@", reversed(journal.records)
+    )
+    return [record for record in records if record.path.count("#") == 1][::-1]
+
+
+def _without_clashes(groups: Sequence[Sequence[Write]]) -> Iterator[Write]:
+    """Where several replaced a key's value, none of them is the right one."""
+    setters = Counter(key for group in groups for key in {w[0] for w in group if w[1] == "set"})
+    return (write for group in groups for write in group if setters[write[0]] < 2)
 
 
 def _result_of(finish: Finish, was_to_be_retold: bool) -> tuple[Any, bool]:
@@ -63,10 +84,9 @@ def _result_of(finish: Finish, was_to_be_retold: bool) -> tuple[Any, bool]:
 
 
 def _was_refused(journal: Journal) -> bool:
-    """Whether the run failed because its request, as written, can't be answered."""
-    if journal.status != "failed":
-        return False
-    last = next((r for r in reversed(journal.records) if type(r) is Finish and r.error), None)
+    """Whether the run's last request, as written, can't be answered."""
+    own = (r for r in reversed(journal.records) if type(r) is Finish and r.path.count("#") == 1)
+    last = next((finish for finish in own if name_at(finish.path) == "model"), None)
     return bool(last and last.error and last.error["type"] == BadRequest.__name__)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from footprint import Scope
 from footprint.frozen import FrozenDict, FrozenList
-from footprint.state import visible
+from footprint.state import State, visible
 
 from . import keys
 from .context.context import Context
@@ -27,34 +27,37 @@ async def hear(scope: Scope, last_chance: bool = False) -> Sequence[Entry]:
     sent = await run.inbox.read("message") if run.inbox else ()
     if not sent and not run.replay:
         return ()
-    news = await _take(scope, keys.HEARD, sent)
+    if run.replay and not any(write[0] == keys.HEARD for write in scope.frame.expected_writes()):
+        return ()
+    known = scope.get(keys.HEARD, ())
+    heard = scope.observe(keys.HEARD, FrozenList([*known, *_beyond(known, sent)]))
+    news = await _screened(scope, heard[len(known) :])
     if news and run.inbox and last_chance:
         await run.inbox.unlock()
     return news
 
 
+def take_over(state: State, sent: Sequence[Entry]) -> State:
+    """Keep, for the conversation's next run, those that an unfinished one never took in."""
+    unheard = _beyond(visible(state.get(keys.HEARD, ())), sent)
+    return {keys.LEFT_UNHEARD: FrozenList([*state.get(keys.LEFT_UNHEARD, ()), *unheard])} if unheard else {}
+
+
 async def left_unheard(scope: Scope) -> Sequence[Entry]:
-    """Those that the conversation's last run accepted, and then never took in."""
-    run, sent = scope.frame.run, []
-    if scope.frame.parent:
+    if not scope.base.get(keys.LEFT_UNHEARD):
         return ()
-    if (before := run.unfinished_before) and run.inbox:
-        heard = visible(before.final_state().get(keys.HEARD, ()))
-        sent = [entry for entry in await run.inbox.of(before.log).read("message") if entry not in heard]
-    return await _take(scope, keys.LEFT_UNHEARD, sent) if sent or run.replay else ()
+    waiting = scope[keys.LEFT_UNHEARD]
+    scope.put((keys.LEFT_UNHEARD, "set", FrozenList()))
+    return await _screened(scope, waiting)
 
 
-async def _take(scope: Scope, key: str, sent: Sequence[Entry]) -> Sequence[Entry]:
-    """Record under `key` those that it doesn't hold yet, and return what the screens leave of them."""
-    frame, known = scope.frame, scope.get(key, ())
-    if frame.run.replay and not any(write[0] == key for write in frame.expected_writes()):
-        return ()
+def _beyond(known: Sequence[Entry], sent: Sequence[Entry]) -> list[Entry]:
     nonces = {entry.get(NONCE) for entry in known}
-    everything = FrozenList([*known, *(entry for entry in sent if entry.get(NONCE) not in nonces)])
-    news: Sequence[Entry] = [
-        FrozenDict({name: value for name, value in entry.items() if name != NONCE})
-        for entry in scope.observe(key, everything)[len(known) :]
-    ]
+    return [entry for entry in sent if entry.get(NONCE) not in nonces]
+
+
+async def _screened(scope: Scope, sent: Sequence[Entry]) -> Sequence[Entry]:
+    news: list[Entry] = [FrozenDict({k: v for k, v in entry.items() if k != NONCE}) for entry in sent]
     for screen in Working.of(scope).spec.screens:
         news = [kept for entry in news if (kept := await screen(Context(scope), entry))]
     return news

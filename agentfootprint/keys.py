@@ -26,6 +26,8 @@ NEXT_SUMMARY = "@next_summary"
 
 SETTLED = "@settled"
 """The type of a note: a call's entry, left by a turn that was interrupted."""
+SETTLED_WRITES = "@settled_writes"
+"""And of another: the merged writes of those calls."""
 
 INPUT = "@input"
 OUTPUT = "@output"
@@ -37,6 +39,6 @@ CONTENTS = "@contents"
 HEARD = "@heard"
 """The messages that were sent to this run while it went on."""
 LEFT_UNHEARD = "@left_unheard"
-"""Those that were sent to the run before it, which ended without taking them in."""
+"""Those that earlier runs accepted and never took in. It passes from run to run until one does."""
 
-PER_RUN = (LEFT_UNHEARD, MODEL, INPUT, OUTPUT, ITERATION, REVISIONS, ROUTE, CONTENTS, HEARD)
+PER_RUN = (MODEL, INPUT, OUTPUT, ITERATION, REVISIONS, ROUTE, CONTENTS, HEARD)

@@ -52,9 +52,7 @@ class OutputType:
         if not text.startswith(("{", "[", '"')) and (fenced := _FENCED.search(text)):
             text = fenced[1]
         try:
-            value = declare(self.annotation).adapter.validate_json(
-                _unwrapped(text) if self._wrapped else text
-            )
+            value = declare(self.annotation).parse(_unwrapped(text) if self._wrapped else text)
         except ValidationError as error:
             wrong = problems(error)
         except Revise:
@@ -73,7 +71,9 @@ def _schema_of(annotation: Any) -> dict[str, Any]:
     try:
         return json_schema(declare(annotation).adapter)
     except PydanticUserError as error:
-        raise InvalidUsage(f"output_type={annotation!r} must be a type that JSON can hold.") from error
+        raise InvalidUsage(
+            f"output_type={annotation!r} must be a type that JSON can hold: {str(error).splitlines()[0]}"
+        ) from error
 
 
 def _schema_checker(schema: Mapping[str, Any]) -> Callable[[Any], str]:

@@ -9,7 +9,7 @@ import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic_core import ValidationError, to_json
 
@@ -18,6 +18,7 @@ from footprint.declared import resolve, underlying
 from footprint.frozen import thaw
 
 from .context.context import is_context
+from .docstrings import read_docstring
 
 
 def local_names(fn: Callable[..., Any]) -> dict[str, Any]:
@@ -43,6 +44,14 @@ def json_schema(adapter: Any) -> dict[str, Any]:
         def field_title_should_be_set(self, schema: Any) -> bool:
             return False
 
+        def default_schema(self, schema: Any) -> dict[str, Any]:
+            described = super().default_schema(schema)
+            try:
+                json.dumps(described.get("default"), allow_nan=False)
+            except ValueError:  # JSON has no infinity
+                del described["default"]
+            return described
+
     schema: dict[str, Any] = adapter.json_schema(schema_generator=Untitled)
     if "$ref" in schema:
         schema = schema["$defs"][schema.pop("$ref").rpartition("/")[2]] | schema
@@ -65,9 +74,12 @@ class Signature:
         from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 
         preset = fn.keywords if isinstance(fn, functools.partial) else {}
+        declared = inspect.signature(fn).parameters.values()
+        if any(p.kind is p.VAR_KEYWORD and "Unpack[" in str(p.annotation) for p in declared):
+            raise InvalidUsage(f"Tool {name!r} takes **Unpack[...]. Name its parameters, or take one model.")
         self._parameters = [
             parameter
-            for parameter in inspect.signature(fn).parameters.values()
+            for parameter in declared
             if parameter.name not in preset
             and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         ]
@@ -76,10 +88,12 @@ class Signature:
             for number, parameter in enumerate(self._parameters):
                 if not is_context(parameter):
                     annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
-                    default = ... if parameter.default is parameter.empty else parameter.default
-                    aliased = Annotated[resolve(annotation, fn, names), Field(alias=parameter.name)]  # type: ignore[valid-type]
-                    fields[f"p{number}"] = aliased, default
-            self._model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+                    default = Field() if parameter.default is parameter.empty else parameter.default
+                    fields[f"p{number}"] = resolve(annotation, fn, names), default
+            aliases = {f"p{number}": parameter.name for number, parameter in enumerate(self._parameters)}
+            self._model = create_model(
+                name, __config__=ConfigDict(extra="forbid", alias_generator=aliases.__getitem__), **fields
+            )
             self.schema = json_schema(TypeAdapter(self._model))
         except (NameError, PydanticUserError) as error:
             raise InvalidUsage(
@@ -87,7 +101,7 @@ class Signature:
                 "Use types that JSON can hold, and pass anything else through ctx.deps."
             ) from error
         self._validate: Callable[[bytes], object] = self._model.__pydantic_validator__.validate_json
-        self.description = self._read_docstring(fn)
+        self.description = read_docstring(fn, self.schema["properties"])
         self._slots = [
             ("" if is_context(p) else f"p{n}", p.name, p.kind is p.POSITIONAL_ONLY)
             for n, p in enumerate(self._parameters)
@@ -117,21 +131,6 @@ class Signature:
             else:
                 named[name] = value
         return positional, named
-
-    def _read_docstring(self, fn: Callable[..., Any]) -> str:
-        while isinstance(fn, functools.partial):
-            fn = fn.func
-        text = inspect.getdoc(fn if inspect.isroutine(fn) or fn.__doc__ else underlying(fn)) or ""
-        if "\n" not in text:
-            return text
-        import docstring_parser
-
-        parsed, properties = docstring_parser.parse(text), self.schema["properties"]
-        for parameter in parsed.params:
-            if parameter.arg_name in properties and parameter.description:
-                properties[parameter.arg_name].setdefault("description", parameter.description)
-        returns = f"Returns: {told}" if (told := getattr(parsed.returns, "description", "")) else ""
-        return "\n\n".join(filter(None, [(parsed.description or "").strip(), returns]))
 
 
 def _parse_at(holder: Any, place: Sequence[str | int]) -> bool:

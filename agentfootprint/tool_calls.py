@@ -13,9 +13,9 @@ from footprint.asking import approval
 from footprint.codec import digest
 from footprint.effects import Effect, perform
 from footprint.failures import describe, is_revived
-from footprint.frozen import FrozenDict, plain, same
-from footprint.lanes import gather
-from footprint.records import Note
+from footprint.frozen import FrozenDict, freeze, plain, same
+from footprint.lanes import gather, merge
+from footprint.records import Note, name_at
 from footprint.scope import labelled
 from footprint.threads import resolved
 
@@ -30,6 +30,7 @@ from .tools import Tool, ToolError
 from .transcript import MAY_HAVE_RUN, result_content, text_of, tool_entry
 
 logger = logging.getLogger("agentfootprint")
+Settled = dict[Scope, Entry]
 
 
 class InvalidCall(ToolError):
@@ -39,7 +40,7 @@ class InvalidCall(ToolError):
 async def run_calls(scope: Scope, working: Working, calls: Sequence[Entry]) -> tuple[Sequence[Entry], bool]:
     """Their results in order, and whether every call was invalid."""
     tools = working.tools if working.tools is not None else await _offered(scope, working, calls)
-    settled: dict[str, Entry] = {}
+    settled: Settled = {}
     jobs = [(str(n), partial(_run_call, working, tools, call, settled)) for n, call in enumerate(calls)]
     try:
         entries, invalid = zip(*await gather(scope, jobs, gentle=True), strict=True)
@@ -49,12 +50,22 @@ async def run_calls(scope: Scope, working: Working, calls: Sequence[Entry]) -> t
     return entries, all(invalid)
 
 
-def _leave_for_the_next_run(scope: Scope, settled: Mapping[str, Entry]) -> None:
-    """The turn may never commit, and then its conversation goes on from these results."""
-    run = scope.frame.run
-    for lane, entry in settled.items() if scope.identity.conversation else ():
-        if (path := f"{lane}/!{keys.SETTLED}") not in run.past.notes:
-            run.record(Note(path, time(), keys.SETTLED, entry))
+def _leave_for_the_next_run(scope: Scope, settled: Settled) -> None:
+    """The turn may never commit, and then its conversation goes on from these results and their writes."""
+    if not (settled and scope.identity.conversation):
+        return
+    lanes = sorted(settled, key=lambda lane: int(name_at(lane.path)))
+    merged = scope.child(scope.path, scope.strand)
+    try:
+        merge(merged, lanes, gentle=True)
+    except Exception:  # they clash, so a turn that went on wouldn't have them either
+        merged.writes.clear()
+    notes = [(lane.path, keys.SETTLED, settled[lane]) for lane in lanes]
+    notes += [(scope.path, keys.SETTLED_WRITES, freeze({"writes": [[*write] for write in merged.writes]}))]
+    for holder, type, data in notes:
+        earlier = scope.frame.run.past.notes.get(path := f"{holder}/!{type}")
+        if not (earlier and same(earlier.data, data)):
+            scope.frame.run.record(Note(path, time(), type, data))
 
 
 async def _offered(scope: Scope, working: Working, calls: Sequence[Entry]) -> Mapping[str, Tool]:
@@ -76,7 +87,7 @@ async def _offered(scope: Scope, working: Working, calls: Sequence[Entry]) -> Ma
 
 
 async def _run_call(
-    working: Working, tools: Mapping[str, Tool], call: Entry, settled: dict[str, Entry], lane: Scope
+    working: Working, tools: Mapping[str, Tool], call: Entry, settled: Settled, lane: Scope
 ) -> tuple[Entry, bool]:
     try:
         if (tool := tools.get(call["name"])) is None:
@@ -90,7 +101,7 @@ async def _run_call(
     except ToolError as error:
         entry = tool_entry(call, lane.frame.scrub(str(error)) or "The tool failed.", True)
         is_invalid = isinstance(error, InvalidCall)
-    settled[lane.path] = entry
+    settled[lane] = entry
     return entry, is_invalid
 
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, Protocol, TypeAlias, TypedDict, Unpack, overload, runtime_checkable
 
 from typing_extensions import ParamSpec, TypeVar
 
 from footprint import FootprintError, InvalidUsage, Runnable
 from footprint.compiler import is_generator, name_of
-from footprint.declared import underlying
 from footprint.effects import safety_of
 from footprint.frozen import FrozenDict, freeze, thaw
 from footprint.threads import off_loop
@@ -77,7 +76,7 @@ class Tool(Generic[P, T]):
             self.name, options.get("idempotent", False), options.get("read_only", False), self.retries
         )
         self._description, self._names = description, local_names(fn)
-        self._is_async = inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(underlying(fn))
+        self._is_async = _is_async(fn)
 
     @staticmethod
     def from_schema(
@@ -158,11 +157,13 @@ class Tool(Generic[P, T]):
         """Validated arguments by their parameters' names."""
         return dict(values) if self._raw else self.signature.by_name(values)
 
-    def invoke(self, ctx: Context[Any], values: dict[str, Any]) -> Awaitable[Any]:
+    async def invoke(self, ctx: Context[Any], values: dict[str, Any]) -> Any:
         """Sync functions run in a thread, so that they stall no other run."""
         fn: Callable[..., Any] = self.fn
         args, kwargs = ([ctx, values], {}) if self._raw else self.signature.bind(values, ctx)
-        return fn(*args, **kwargs) if self._is_async else off_loop(fn, *args, **kwargs)
+        if self._is_async:
+            return _drained(await fn(*args, **kwargs))
+        return await off_loop(lambda: _drained(fn(*args, **kwargs)))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return self.fn(*args, **kwargs)
@@ -181,6 +182,24 @@ class Tool(Generic[P, T]):
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
+
+
+def _is_async(fn: Any) -> bool:
+    """Not so for a sync wrapper of an async function, which may block."""
+    while isinstance(fn, partial):
+        fn = fn.func
+    if inspect.isroutine(fn):
+        return inspect.iscoroutinefunction(fn)
+    return inspect.iscoroutinefunction(type(fn).__call__) or inspect.iscoroutinefunction(inspect.unwrap(fn))
+
+
+def _drained(result: Any) -> Any:
+    """A generator or a cursor does its work as it is read, and that belongs to the call."""
+    return (
+        list(result)
+        if type(result) is not str and isinstance(result, Iterator) and not inspect.isawaitable(result)
+        else result
+    )
 
 
 @runtime_checkable

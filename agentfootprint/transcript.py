@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import to_json
 
@@ -26,12 +26,23 @@ def text_of(value: Any) -> str:
     if isinstance(value, str):
         return str.__str__(value)
     try:
-        return to_json(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings").decode()
+        return to_json(value, fallback=_as_data, bytes_mode="base64", inf_nan_mode="strings").decode()
     except Exception:
         try:
             return repr(value)
         except Exception:
             return f"<a {type(value).__name__}>"
+
+
+def _as_data(value: Any) -> Any:
+    """What an array, a table or a row holds, since its text would abridge that or give only an address."""
+    if isinstance(value, Collection) and hasattr(value, "to_dict"):
+        return value.to_dict()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Collection) and not isinstance(value, type):
+        return dict(cast(Mapping[Any, Any], value)) if hasattr(value, "keys") else list(value)
+    return str(value)
 
 
 def result_content(value: Any, scrub: Scrub, redacting: bool) -> Any:

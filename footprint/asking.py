@@ -75,7 +75,8 @@ async def _accepted(scope: Scope, ask: Ask, accept: Callable[[str, Any], Any]) -
         run.abort(InvalidAnswer(f"The answer to pause {ask.id!r} doesn't fit, so it is still open: {error}"))
     run.unchecked.discard(ask.id)
     if run.unchecked:
-        await _others_checked(run)
+        with scope.strand.untimed():
+            await _others_checked(run)
     if run.halted:
         await wait(scope)
     run.unused.discard(ask.id)

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from .errors import InvalidUsage
 
 T = TypeVar("T")
+_STOPPING_SECONDS = 5.0
 _SAME_PRESS_SECONDS = 1.5  # longer than the grace that a stopping run gives its effects
 
 
@@ -52,9 +53,15 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
         _local.loop = _ThreadLoop()
     loop: asyncio.AbstractEventLoop = _local.loop.runner.get_loop()
     task, is_main = loop.create_task(work), threading.current_thread() is threading.main_thread()
-    if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        return _run_until_ctrl_c(task)
-    return loop.run_until_complete(task)
+    try:
+        if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            return _run_until_ctrl_c(task)
+        return loop.run_until_complete(task)
+    except BaseException as error:
+        # A signal's handler may have raised. Left as it is, the work would go on during the next call.
+        if task.cancel() and not isinstance(error, KeyboardInterrupt):
+            loop.run_until_complete(asyncio.wait([task], timeout=_STOPPING_SECONDS))
+        raise
 
 
 def _run_until_ctrl_c(task: asyncio.Task[T]) -> T:

@@ -7,13 +7,14 @@ from typing import Any, Self, TypeAlias
 
 from .builder import Builder
 from .compiler import Compiler, Step
-from .declared import Declared, schema_of
+from .declared import Declared
 from .errors import InvalidChart
 from .mermaid import shape_of
 from .plan import Plan
 from .records import name_at
 from .result import Result
 from .runnable import Runnable
+from .schema import schema_of
 from .scope import Scope
 
 Stage: TypeAlias = Callable[[Scope], object]

@@ -31,15 +31,15 @@ def conversation_log(identity: Identity, runnable: str) -> Log:
     )
 
 
-async def read_journal(store: Store, log: Log) -> Journal | None:
-    """A run's own records, without what it inherits."""
+async def read_journal(store: Store, log: Log, first: int | None = None) -> Journal | None:
+    """A run's own records, or its `first` few, without what it inherits."""
     rows = await store.read(log)
     if rows == [DefaultStore.SPENT]:
         raise Conflict(
             f"Run {log.id!r} has already finished. To keep finished runs, give the builder a .store()."
         )
     try:
-        return Journal(RowReader().read(rows)) if rows else None
+        return Journal(RowReader().read(rows[:first])) if rows else None
     except DamagedRecord as error:
         raise DamagedRecord(f"Can't read run {log.id!r}. {error}") from error
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
+import json
 import sys
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Annotated, Any, Self, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Self, get_args, get_origin, get_type_hints, is_typeddict
 
 from .errors import InvalidValue
 from .frozen import freeze, plain, read_only, thaw
+from .sources import as_given, remember
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -48,17 +51,28 @@ class Declared:
 
     def copy(self, data: Any) -> Any:
         """A value that shares nothing with the journal."""
-        return self.adapter.validate_python(thaw(data), strict=False, by_name=True, by_alias=False)
+        value = self.adapter.validate_python(thaw(data), strict=False, by_name=True, by_alias=False)
+        remember(value, data)
+        return value
+
+    def parse(self, text: str) -> Any:
+        value = self.adapter.validate_json(text)
+        remember(value, json.loads(text))
+        return value
 
     def dump(self, value: Any) -> Any:
         try:
             data = plain(self.adapter.dump_python(value, round_trip=True, by_alias=False, warnings=False))
-            back = self.copy(data)
-        except InvalidValue:
-            raise
+            return self._checked(data, value)
         except Exception as error:
+            with contextlib.suppress(Exception):
+                return self._checked(as_given(value), value)
+            if isinstance(error, InvalidValue):
+                raise
             raise InvalidValue(f"it doesn't fit its declared type: {error}") from error
-        if back != value and repr(back) != repr(value):  # by repr, NaN equals itself
+
+    def _checked(self, data: Any, value: Any) -> Any:
+        if (back := self.copy(data)) != value and repr(back) != repr(value):  # by repr, NaN equals itself
             raise InvalidValue(
                 f"a {type(value).__qualname__} would come back as a different {type(back).__qualname__}. "
                 "Declare its exact type, and write a value of that type"
@@ -67,29 +81,6 @@ class Declared:
 
 
 Schema = Mapping[str, Declared]
-
-
-def schema_of(model: type | None) -> dict[str, Declared]:
-    """The keys that a pydantic model, a dataclass or a TypedDict declares."""
-    if model is None:
-        return {}
-    if fields := getattr(model, "model_fields", None):
-        return {
-            name: Declared(
-                field.rebuild_annotation(),
-                None
-                if field.is_required()
-                else functools.partial(field.get_default, call_default_factory=True),
-            )
-            for name, field in fields.items()
-        }
-    schema = {name: Declared(hint) for name, hint in get_type_hints(model, include_extras=True).items()}
-    for field in dataclasses.fields(model) if dataclasses.is_dataclass(model) else ():
-        if field.default_factory is not dataclasses.MISSING:
-            schema[field.name].default = field.default_factory
-        elif field.default is not dataclasses.MISSING:
-            schema[field.name].default = functools.partial(thaw, field.default)
-    return schema
 
 
 def store(schema: Schema, key: str, value: Any, where: str) -> Any:
@@ -148,20 +139,22 @@ def return_type(fn: Any) -> Any:
 
 def needs_declaring(annotation: Any) -> bool:
     """Whether values of this type could be something other than plain data."""
-    if annotation in _PLAIN:
+    if annotation in _PLAIN or (
+        sys.version_info < (3, 12) and is_typeddict(annotation)
+    ):  # pydantic refuses it
         return False
     return get_origin(annotation) not in _PLAIN_GENERICS or any(map(needs_declaring, get_args(annotation)))
 
 
 @functools.lru_cache(maxsize=512)
-def _shared(annotation: Any) -> Declared:
+def _shared(annotation: Any, spelling: str) -> Declared:
     return Declared(annotation)
 
 
 def declare(annotation: Any) -> Declared:
     """Building a validator is slow, so share one wherever the type can be a key."""
     try:
-        return _shared(annotation)
+        return _shared(annotation, repr(annotation))  # unions are equal in any order, and parse in theirs
     except TypeError:
         return Declared(annotation)
 

@@ -206,11 +206,16 @@ async def _attempt(
         run.record(Begin(path, time(), effect.kind, effect.safety, effect.detail))
         if run.saver and effect.safety != "read_only":
             await _make_start_durable(inner)
-        value = error = None
+        value = None
+        error: Exception | None = None
         try:
-            value = await (body(inner) if effect.timeout is None else _within(effect, body(inner)))
+            value = await (body(inner) if effect.timeout is None else _within(effect, strand, body(inner)))
         except Exception as raised:
             error = raised
+        except asyncio.CancelledError:
+            if run.halted or (strand.task and strand.task.cancelling()):
+                raise
+            error = OutcomeUnknown(f"{effect.name} awaited something that was cancelled.")
         if run.open and _waits_on_a_pause(inner, effect, error):
             await strand.park()
         finish = (
@@ -274,8 +279,8 @@ def _leaves_unknown(effect: Effect, error: Exception | None) -> bool:
     return effect.safety == "acts" and (isinstance(error, kinds) or in_group)
 
 
-async def _within(effect: Effect, work: Awaitable[Any]) -> Any:
-    limit = asyncio.timeout(effect.timeout)
+async def _within(effect: Effect, strand: Strand, work: Awaitable[Any]) -> Any:
+    strand.timeout = limit = asyncio.timeout(effect.timeout)
     try:
         async with limit:
             return await work
@@ -283,6 +288,8 @@ async def _within(effect: Effect, work: Awaitable[Any]) -> Any:
         if limit.expired():
             raise TimeoutError(f"{effect.name} took more than {effect.timeout} s.") from None
         raise
+    finally:
+        strand.timeout = None
 
 
 def _restore(scope: Scope, finish: Finish) -> Any:

@@ -11,6 +11,14 @@ if TYPE_CHECKING:
 class FootprintError(Exception):
     """The root of all our errors."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Whatever its constructor takes, it can come back from a pool of processes."""
+        return _blank, (type(self),), {**vars(self), "args": self.args}
+
+
+def _blank(kind: type[Exception]) -> Exception:
+    return kind.__new__(kind)
+
 
 class InvalidUsage(FootprintError, ValueError):
     """A call or a definition that can't work as written."""

@@ -281,6 +281,8 @@ class Frame:
 
 
 def _labels(node: Node, outcome: Any, path: str) -> list[Any]:
+    if isinstance(outcome, Mapping):
+        outcome = [label for label, is_chosen in outcome.items() if is_chosen]
     several = isinstance(outcome, Iterable) and not isinstance(outcome, str)
     chosen = {
         _label(node, one, path) for one in (outcome if several else () if outcome is None else [outcome])

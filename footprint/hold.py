@@ -70,10 +70,11 @@ class Hold:
             turn = await self._take_turn(self.identity)
             base = await turn.begin(run_id) if turn else {}
             info = self._opening_facts(run_id, self.identity) | ({"inherits": True} if base else {})
-            opening = Enter(
-                "", time(), self.plan.name, self.plan.initial_state(self._scrub, input, state, base), info
-            )
-            journal = Journal([opening], base)
+            first = self.plan.initial_state(self._scrub, input, state, base)
+            if turn and turn.unfinished and self.plan.take_over:
+                sent = await Inbox(self.store, turn.unfinished.log, self.leases).read("message")
+                first |= self.plan.take_over(turn.unfinished.final_state(), sent)
+            journal = Journal([Enter("", time(), self.plan.name, first, info)], base)
             saver = await self._create(journal, save=id_was_given or bool(turn))
             if turn:
                 await turn.join(journal)
@@ -113,16 +114,15 @@ class Hold:
         if log.runnable != self.plan.name:
             raise Diverged(f"Run {log.id!r} belongs to {log.runnable!r}, not to {self.plan.name!r}.")
         async with self.leases:
-            turn = await self._take_turn(log.owner)
+            known = target if isinstance(target, Journal) else None
+            head = known or (await read_journal(self.store, log, 1) if log.owner.conversation else None)
+            turn = await self._take_turn(head.owner if head else log.owner)  # so a fork takes none
             await self.leases.wait_for(log)
-            journal, saved = await self._latest(log, None if isinstance(target, str) else target)
+            journal, saved = await self._latest(log, known)
             if journal.status == "done":
                 if answers is not None:
                     raise Conflict(f"Run {log.id!r} has already finished.")
                 return self._finish(await self.runnable.conversations.load(log) or journal, None)
-            if turn and journal.fork:  # it is filed under its parent's conversation, and takes no part in it
-                await turn.pass_up()
-                turn = self._turn = None
             if turn:
                 await turn.go_on(journal)
             past = Past.of(journal.records)
@@ -228,7 +228,6 @@ class Hold:
         past.catch_up(journal.records)
         run = Run(journal, past, deps=self.options.deps, model=self.options.model)
         run.inbox = Inbox(self.store, journal.log, self.leases)
-        run.unfinished_before = self._turn.unfinished if self._turn else None
         return run
 
     async def _inheritance(self, fork: Journal) -> Inheritance:
@@ -297,6 +296,9 @@ class Hold:
         if self._turn and state is not None and journal.status == "done":
             self._turn.finish(journal, state)
         self.result = result = self.runnable.result_type(journal, self.plan, state)
+        if state is not None and journal.status == "done" and self.plan.output in self.plan.schema:
+            with contextlib.suppress(Exception):  # now, as its validators may not pass later
+                _ = result.output
         return result
 
 

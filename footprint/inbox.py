@@ -15,10 +15,6 @@ class Inbox:
         self._log = Log("inbox", run.id, run.owner, run.runnable)
         self._rows: list[Any] = []
 
-    def of(self, run: Log) -> Inbox:
-        """Another run's, in the same store."""
-        return Inbox(self.store, run, self._leases)
-
     async def lock(self) -> None:
         """A run that is about to end holds this, so that a message is either seen or refused."""
         await self._leases.wait_for(self._log)

@@ -76,7 +76,7 @@ async def gather(
         first = next((e for e in errors.values() if not isinstance(e, Exception)), errors[min(errors)])
         blame(first, *(path for error in errors.values() for path in blamed(error)))
         raise first
-    _merge(scope, lanes, gentle)
+    merge(scope, lanes, gentle)
     return values
 
 
@@ -119,7 +119,7 @@ async def _side_by_side(
             await settled
 
 
-def _merge(scope: Scope, lanes: Sequence[Scope], gentle: bool) -> None:
+def merge(scope: Scope, lanes: Sequence[Scope], gentle: bool) -> None:
     writers: dict[str, tuple[str, bool]] = {}
     for lane in lanes:
         if not (lane.writes or lane.reads or lane.checks):

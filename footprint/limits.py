@@ -73,6 +73,8 @@ class Limits:
         given = changes.given() if isinstance(changes, Limits) else changes
         if not given:
             return self
+        if not isinstance(given, Mapping):
+            raise InvalidUsage(f"Limits go by name, as in Limits(iterations=5), not {given!r:.80}.")
         if unknown := set(given) - set(_NAMES):
             raise InvalidUsage(f"Unknown limit {min(unknown)!r}. The limits are {', '.join(_NAMES)}.")
         return replace(self, **given)

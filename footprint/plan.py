@@ -65,6 +65,8 @@ class Plan:
     """Runs in place of the walk, which it starts with `proceed()`, and returns the output."""
     fork: Callable[[list[Record], int, Sequence[str], Mapping[str, Any]], Cut] | None = None
     """`(records, at, without, results)` to what a fork starts from. By default `at` is a step."""
+    take_over: Callable[[State, Sequence[Any]], State] | None = None
+    """From an unfinished run's state and the messages sent to it, to keys for its conversation's next run."""
     spec: Any = None
     """Whatever this kind of runnable's stages need."""
 

@@ -82,6 +82,15 @@ class Result(Generic[Output]):
         """JSON for `resume` or `recover`, anywhere. It is trusted input: never accept one from a client."""
         return self.trace.to_dict()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a pool of processes. The code that made it stays behind, so typed values go as they are."""
+        typed = {"state": self.state, **({"output": self.output} if self.status == "done" else {})}
+        return _arrived, (type(self), self.checkpoint()), typed
+
     def __repr__(self) -> str:
         detail = self.output if self.status == "done" else self.pauses or self.reason
         return f"Result({self.run_id!r}, {self.status}: {detail!r:.300})"
+
+
+def _arrived(kind: type[Result[Any]], checkpoint: dict[str, Any]) -> Result[Any]:
+    return kind(Trace.from_dict(checkpoint).journal, None)

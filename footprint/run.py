@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from time import time
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -32,11 +33,12 @@ _IDLE_TICKS = 8  # enough for a finished task to wake whoever awaits it
 class Strand:
     """One line of work. It is busy unless it is parked or waits for strands that it started."""
 
-    __slots__ = ("parent", "run", "task", "waiting")
+    __slots__ = ("parent", "run", "task", "timeout", "waiting")
 
     def __init__(self, run: Run, parent: Strand | None) -> None:
         self.run, self.parent, self.waiting = run, parent, 0
         self.task = asyncio.current_task(run.loop)
+        self.timeout: asyncio.Timeout | None = None
         run.busy += 1
         if parent:
             parent.wait()
@@ -58,6 +60,23 @@ class Strand:
         if not self.run.busy:
             self.run.watch_for_idle()
 
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """A wait that doesn't count against the timeouts of the effects around it."""
+        limit, loop = self.timeout, self.run.loop
+        left = (
+            None if limit is None or limit.expired() or (due := limit.when()) is None else due - loop.time()
+        )
+        if limit and left is not None:
+            limit.reschedule(None)
+        try:
+            with self.parent.untimed() if self.parent else nullcontext():
+                yield
+        finally:
+            if limit and left is not None:
+                with suppress(RuntimeError):  # its effect has ended meanwhile
+                    limit.reschedule(loop.time() + left)
+
     async def park(self) -> NoReturn:
         if not self.run.closing:
             self.wait()
@@ -74,8 +93,6 @@ class Strand:
 class Run:
     unless_cut_short: Diverged | None = None
     """What a replay raises if it waits in unfinished work, and nothing comes to cancel that again."""
-    unfinished_before: Journal | None = None
-    """The run that came before this new one in its conversation, if it never finished."""
     answers_due = 0.0
     """Until then, an answer waits for the others of its claim to be validated."""
     awaiting_answers = 0

@@ -183,8 +183,11 @@ class Runnable(Generic[Output, R]):
             inbox = Inbox(self.store, log, leases)
             await inbox.lock()
             found = await self.store.find("run", within=log.owner, id=run_id)
-            if log.key not in self.live and not any(info.status in ("running", "paused") for info in found):
-                raise Conflict(f"Run {run_id!r} has ended. Start a new run with this message.")
+            goes_on = log.key in self.live or any(info.status in ("running", "paused") for info in found)
+            if not goes_on or self.plan.output in (await self._journal(log)).final_state():
+                raise Conflict(
+                    f"Run {run_id!r} has ended, or has its output. Start a new run with this message."
+                )
             await inbox.put("message", message)
 
     def _hold(

@@ -46,10 +46,11 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 class Scope:
     """Reads see the state as the stage found it, plus its own writes, which commit together when it ends."""
 
-    first_callers: dict[tuple[str, str], tuple[object, object]] | None = None
-    """For each name and arguments of `once`, the first task to use them, and its real work."""
-    in_effect = False
-    _ahead: tuple[int, deque[str]] | None = None
+    # Slots, so that `scope.key = value` is an error rather than a lost write.
+    __slots__ = (
+        *("frame", "strand", "path", "base", "local", "reads", "writes", "checks", "parent"),
+        *("in_effect", "sealed", "first_callers", "_has_children", "_taken", "_ahead"),
+    )
 
     def __init__(self, frame: Frame, strand: Strand, path: str, base: State) -> None:
         self.frame = frame
@@ -61,8 +62,11 @@ class Scope:
         self.writes: list[Write] = []
         self.checks: Sequence[Sequence[Any]] = ()
         self.parent: Scope | None = frame.caller
-        self.sealed = self._has_children = False
+        self.in_effect = self.sealed = self._has_children = False
         self._taken: dict[str, int] | None = None
+        self._ahead: tuple[int, deque[str]] | None = None
+        self.first_callers: dict[tuple[str, str], tuple[object, object]] | None = None
+        """For each name and arguments of `once`, the first task to use them, and its real work."""
 
     @property
     def deps(self) -> Any:
@@ -333,6 +337,8 @@ class Scope:
                 f"with the same arguments{instead}. Go on with the code that started this run, and keep "
                 "values that change, such as the time, inside once()."
             )
+            if self.frame.run.replay and self.frame.run.deps is None:
+                message += " If its arguments came from deps, pass deps= to the replay too."
             self.frame.run.abort(Diverged(message, paths[0]))
 
     def _first_write(self, key: str) -> Write:

@@ -26,13 +26,11 @@ class Turn:
         """The conversation so far, while it doesn't list this run."""
         self._listed: History | None = None
         self.unfinished: Journal | None = None
+        """The run before a new one, if it never finished."""
 
     async def wait(self) -> None:
         self._refuse_to_wait_for_caller()
         await self._leases.wait_for(self._log)
-
-    async def pass_up(self) -> None:
-        await self._leases.release(self._log)
 
     async def begin(self, run_id: str) -> State:
         """Make way for a new run, and return the state that it inherits."""

@@ -93,9 +93,8 @@ class Causes:
                 writers[key] = seq
         for key, sources in merged.items():
             self._link((seq, key), sources)
-        if record.outcome is not None:
-            name = record.path[len(frame) :].partition("#")[0]
-            self._decisions[frame]["" if "loop_to_" in name else name] = seq
+        name = record.path[len(frame) :].partition("#")[0]  # any stage may be a decider that chose None
+        self._decisions[frame]["" if "loop_to_" in name and record.outcome is not None else name] = seq
 
     def writer(self, frame: str, key: str) -> Node:
         return self.writers[frame].get(key, self._entered[frame])

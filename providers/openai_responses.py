@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from agentfootprint.messages import Image, Message, Part, ToolCall, ToolSpec
@@ -138,6 +138,11 @@ class OpenAIResponses(OpenAIAdapter):
     def _input(self, request: Request) -> list[bytes]:
         messages, key, spell = request.messages, (self.name, self.capabilities.breakpoints), self._message
         items = [message.cached(key, spell) for message in messages]
+        if request.tools != request.head_tools:
+            added = {spec.name for spec in request.tools} - {spec.name for spec in request.head_tools}
+            for at, message in enumerate(messages):
+                if message.calls and not message.native and not is_silent(message):  # a hook reworded it
+                    items[at] = encode_all([_in_namespace(item, added) for item in self._assistant(message)])
         # Not `instructions`, which the newest models put after the input, where it is never cached.
         head = [spell(Message("system", request.system))] if request.system.strip() else []
         markers = request.markers if self.capabilities.breakpoints else ()
@@ -179,6 +184,11 @@ class OpenAIResponses(OpenAIAdapter):
         while items and items[-1]["type"] == "reasoning":  # refused without the item that it led to
             items.pop()
         return items
+
+
+def _in_namespace(item: Mapping[str, Any], added: Container[str]) -> Mapping[str, Any]:
+    """A tool that was added in mid-conversation is in a namespace of its own name, which a call must give."""
+    return {**item, "namespace": item["name"]} if item.get("name") in added else item
 
 
 def _said(text: str, extras: Mapping[str, Any]) -> dict[str, Any]:

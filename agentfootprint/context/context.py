@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from typing import Any, Generic, cast, get_origin, overload
+from types import UnionType
+from typing import Annotated, Any, Generic, Union, cast, get_args, get_origin, overload
 
 from typing_extensions import TypeForm, TypeVar
 
@@ -111,7 +113,12 @@ def is_context(parameter: inspect.Parameter) -> bool:
     if annotation is parameter.empty:
         return parameter.name == "ctx"
     if isinstance(annotation, str):
-        return annotation.strip("'\"").partition("[")[0].rpartition(".")[2] == "Context"
+        return (
+            re.match(r"""['"]?((\w+\.)*(Optional|Annotated)\[)?(\w+\.)*Context\b(?!\.)""", annotation)
+            is not None
+        )
+    while get_origin(annotation) in (Annotated, Union, UnionType):
+        annotation = get_args(annotation)[0]
     kind = get_origin(annotation) or annotation
     return isinstance(kind, type) and issubclass(kind, Context)
 

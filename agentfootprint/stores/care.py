@@ -51,7 +51,8 @@ async def delete_run(
         if log.owner.conversation:
             conversation = conversation_log(log.owner, log.runnable)
             await leases.wait_for(conversation)
-            if rows := await store.read(conversation):  # the mark makes other processes drop their copy
+            rows = await store.read(conversation)
+            if any(row[1] == run_id for row in rows):  # the mark makes other processes drop their copy
                 await store.append(conversation, len(rows), [["deleted", run_id, new_id()]])
         await leases.wait_for(log)
         await _forget(store, log)
@@ -123,6 +124,9 @@ async def prune(
         async with Leases(store) as leases:
             if not await leases.take(head) or not is_due(*(members := await _members(store, head))):
                 return 0
+            for log in _running(members):
+                if not await leases.take(log):
+                    return 0
             return await _remove_group(store, head, members, leases) if members else 0
 
     count, heads = 0, set[Log]()
@@ -188,7 +192,7 @@ async def _delete_within(target: Target, within: Identity, scrub: bool) -> int:
 
 
 def _head_of(log: Log) -> Log:
-    """The log whose lease any writer of this one holds."""
+    """The log whose lease any writer of this one holds, unless that is a fork."""
     return conversation_log(log.owner, log.runnable) if log.kind == "run" and log.owner.conversation else log
 
 
@@ -200,6 +204,11 @@ async def _members(store: Store, head: Log) -> list[LogInfo]:
     """A run, or a conversation and its runs, as they stand."""
     runs = await store.find("run", within=head.owner, runnable=head.runnable) if head.kind != "run" else []
     return [*await _alone(store, head), *runs]
+
+
+def _running(members: Sequence[LogInfo]) -> list[Log]:
+    """A live fork among them holds its own lease, and not its conversation's."""
+    return [each.log for each in members if each.log.kind == "run" and each.status == "running"]
 
 
 def _groups(found: Sequence[LogInfo]) -> list[tuple[Log, list[LogInfo]]]:
@@ -240,6 +249,8 @@ async def _remove_group(store: Store, head: Log, members: Sequence[LogInfo], lea
         async with Leases(store) as own:
             await _remove(store, log, own)
 
+    for log in _running(members):
+        await leases.wait_for(log)
     await _for_each(remove, [each.log for each in members if each.log.key != head.key])
     await _remove(store, head, leases)
     return sum(each.log.kind == "run" for each in members)

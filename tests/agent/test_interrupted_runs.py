@@ -2,6 +2,11 @@
 
 import asyncio
 import json
+import operator
+import signal
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated
 
 import pytest
 from pydantic import BaseModel
@@ -9,23 +14,26 @@ from pydantic import BaseModel
 from agentfootprint import (
     Agent,
     Approve,
+    Conflict,
     Context,
     Deny,
     Diverged,
     Flowchart,
     Identity,
+    Image,
+    InMemoryStore,
     InvalidAnswer,
     InvalidUsage,
     Parallel,
+    Reducer,
     RunFailed,
     mock,
     tool,
     tool_call,
 )
-from agentfootprint.middleware import pii
-from agentfootprint.models.errors import AuthenticationFailed
+from agentfootprint.middleware import Blocked, check_input, check_output, pii, rate_limit
+from agentfootprint.models.errors import AuthenticationFailed, BadRequest
 from agentfootprint.stores import care
-from footprint import InMemoryStore
 from tests.support import standins
 
 CHAT = Identity("acme", "u7", "c1")
@@ -131,6 +139,7 @@ async def test_a_conversation_goes_on_after_the_run_that_made_a_value_is_deleted
 
 
 async def test_recovering_on_another_model_lays_the_prompt_out_for_it(monkeypatch):
+    pytest.importorskip("anthropic")
     with standins.Anthropic([standins.HttpError(400), "Done."]) as service:
         for name, value in service.env.items():
             monkeypatch.setenv(name, value)
@@ -340,3 +349,246 @@ async def test_the_story_of_an_unfinished_run_tells_of_the_call_that_is_under_wa
     paused = await agent.run("Go.", run_id="r")
     await agent.resume("r", {paused.pauses[0].id: True})
     assert stories[0].splitlines()[-3:-1] == ["The run was paused", "refund() began, and hasn't ended"]
+
+
+def texts(result):
+    return [message.text for message in result.messages]
+
+
+async def leave_a_message(agent):
+    paused = await agent.run("Ship", identity=CHAT)
+    await agent.send(paused.run_id, "New address", identity=CHAT)
+    await agent.cancel(paused.run_id, identity=CHAT)
+
+
+def test_a_run_sync_that_a_signal_ended_does_not_act_during_the_next_one():
+    paid = []
+
+    async def pay() -> str:
+        paid.append(1)
+        return "ok"
+
+    async def slow(request):
+        await asyncio.sleep(0.4)
+        return tool_call("pay") if request.iteration == 1 else "Done."
+
+    def out_of_time(*_):
+        raise TimeoutError
+
+    first, second = Agent.create(mock(slow)).tool(pay).build(), Agent.create(mock(slow)).build()
+    usual = signal.signal(signal.SIGALRM, out_of_time)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(TimeoutError):
+            first.run_sync("Pay")
+    finally:
+        signal.signal(signal.SIGALRM, usual)
+    second.run_sync("Someone else's job")
+    assert not paid
+
+
+async def test_a_reducer_combines_the_writes_of_calls_that_are_kept_after_a_cancel():
+    @dataclass
+    class State:
+        spent: Annotated[int, Reducer(operator.add)] = 0
+
+    async def pay(ctx: Context, amount: int) -> str:
+        ctx.state.add("spent", amount)
+        return "Paid."
+
+    model = first_turn(tool_call("pay", amount=900), tool_call("pay", amount=20), tool_call("gated"))
+    agent = Agent.create(model, state=State).tool(pay).tool(gated).build()
+    assert (await cancelled_then_next_turn(agent)).state == {"spent": 920}
+
+
+async def test_a_tool_hooks_count_is_kept_with_the_result_after_a_cancel():
+    def pay(amount: int) -> str:
+        return "Paid."
+
+    async def count(ctx, next):
+        result = await next()
+        ctx.state.add("spent", ctx.args["amount"])
+        return result
+
+    builder = Agent.create(first_turn(tool_call("pay", amount=900), tool_call("gated"))).tool(pay).tool(gated)
+    result = await cancelled_then_next_turn(builder.use(count, level="tool").build())
+    assert (result.messages[2].text, result.state) == ("Paid.", {"spent": 900})
+
+
+async def test_a_write_clash_does_not_reach_the_next_turn_as_a_lost_update():
+    async def add(ctx: Context, item: str) -> str:
+        ctx.state["cart"] = [*ctx.state["cart"], item]
+        return "Added."
+
+    agent = Agent.create(first_turn(tool_call("add", item="tea"), tool_call("add", item="jam"))).tool(add)
+    agent = agent.build()
+    with pytest.raises(RunFailed, match="WriteClash"):
+        await agent.run("One", identity=CHAT, state={"cart": ["egg"]})
+    assert (await agent.run("Two", identity=CHAT)).state["cart"] == ["egg"]
+
+
+async def test_the_last_call_wins_a_key_after_a_cancel_too():
+    async def choose(ctx: Context, size: str, wait: float) -> str:
+        await asyncio.sleep(wait)
+        ctx.state["size"] = size
+        return "Chosen."
+
+    calls = tool_call("choose", size="S", wait=0.02), tool_call("choose", size="L", wait=0)
+    agent = Agent.create(first_turn(*calls, tool_call("gated"))).tool(choose).tool(gated).build()
+    assert (await cancelled_then_next_turn(agent)).state == {"size": "L"}
+
+
+async def test_a_call_to_an_added_tool_keeps_its_namespace_when_a_check_rewrites_the_text(monkeypatch):
+    pytest.importorskip("openai")
+
+    def inner() -> str:
+        return "x"
+
+    script = [
+        standins.Reply(calls=[standins.Call("read_skill", {"name": "s"})]),
+        standins.Reply("I guarantee it.", calls=[standins.Call("inner")]),
+        "Done.",
+    ]
+    with standins.Responses(script) as service:
+        for name, value in service.env.items():
+            monkeypatch.setenv(name, value)
+        builder = Agent.create("openai/gpt-6.2-sol").skill("s", description="d", body="b", tools=[inner])
+        builder.use(check_output(lambda text: text.replace("guarantee", "expect")))
+        async with builder.build() as agent:
+            assert (await agent.run("Go")).output == "Done."
+    assert not service.refusals
+
+
+@pytest.mark.parametrize("reply", [None, "I can't help with that."])
+async def test_a_waiting_message_outlasts_a_blocked_turn(reply):
+    def on_topic(text):
+        if "lottery" in text:
+            raise Blocked("off topic", reply=reply)
+
+    agent = Agent.create(first_turn(tool_call("gated"))).tool(gated).use(check_input(on_topic)).build()
+    await leave_a_message(agent)
+    await agent.run("lottery", identity=CHAT)
+    assert "New address" in texts(await agent.run("Well?", identity=CHAT))
+
+
+async def test_a_waiting_message_reaches_a_turn_that_was_throttled_and_recovered():
+    builder = Agent.create(first_turn(tool_call("gated"))).tool(gated)
+    agent = builder.use(rate_limit(1, per=1)).build()
+    await leave_a_message(agent)
+    throttled = await agent.run("Well?", identity=CHAT)
+    await asyncio.sleep(1.1)
+    assert "New address" in texts(await agent.recover(throttled.run_id, identity=CHAT))
+
+
+async def test_a_message_to_a_run_that_paused_after_its_answer_is_refused():
+    async def review(ctx, next):
+        output = await next()
+        if ctx.message == "Draft":
+            await ctx.ask("Publish it?", bool)
+        return output
+
+    agent = Agent.create(mock("Done.")).use(review).store(InMemoryStore()).build()
+    paused = await agent.run("Draft", identity=CHAT)
+    with pytest.raises(Conflict, match="has its output"):
+        await agent.send(paused.run_id, "New address", identity=CHAT)
+
+
+async def test_a_refused_image_is_left_out_even_if_a_hook_apologised_for_the_failure():
+    def reply(request):
+        if any(isinstance(part, Image) for message in request.messages for part in message.parts):
+            raise BadRequest("Could not process the image.", status=400)
+        return "Done."
+
+    async def apologise(ctx, next):
+        try:
+            return await next()
+        except BadRequest:
+            return "Sorry."
+
+    agent = Agent.create(mock(reply)).use(apologise).build()
+    assert (await agent.run(["Look", Image(b"bad", "image/png")], identity=CHAT)).output == "Sorry."
+    assert (await agent.run("Never mind", identity=CHAT)).output == "Done."
+
+
+@pytest.mark.parametrize("how", ["prune", "clear", "delete_conversation"])
+async def test_a_live_fork_is_not_deleted_from_under_itself(how):
+    async def slow(request):
+        thinking.set()
+        await asyncio.sleep(0.6)
+        return "Forked."
+
+    thinking, agent = asyncio.Event(), Agent.create(mock("Done.")).store(InMemoryStore()).build()
+    parent = await agent.run("Go", identity=CHAT)
+    fork = asyncio.ensure_future(agent.fork(parent.trace, model=mock(slow)))
+    await thinking.wait()
+    if how == "prune":
+        await care.prune(agent, timedelta(0), unfinished=True)
+    else:
+        await (agent.session(CHAT).clear() if how == "clear" else care.delete_conversation(agent, CHAT))
+    assert (await fork).status in ("done", "stopped")
+
+
+async def test_deleting_a_fork_leaves_its_conversations_reasoning_alone(monkeypatch):
+    pytest.importorskip("anthropic")
+    with standins.Anthropic(lambda request: standins.Reply("Done.", reasoning="Let me see.")) as service:
+        for name, value in service.env.items():
+            monkeypatch.setenv(name, value)
+        async with Agent.create("anthropic/claude-opus-5-6").store(InMemoryStore()).build() as agent:
+            fork = await agent.fork((await agent.run("Go", identity=CHAT)).trace)
+            await care.delete_run(agent, fork.run_id, identity=CHAT)
+            await agent.run("More", identity=CHAT)
+    assert b"Let me see." in service.requests[-1].raw
+
+
+async def test_resuming_a_fork_does_not_wait_for_its_parents_conversation():
+    async def slow(request):
+        thinking.set()
+        await asyncio.sleep(30)
+
+    thinking, agent = asyncio.Event(), Agent.create(mock("Done.")).tool(gated).build()
+    parent = await agent.run("Go", identity=CHAT)
+    fork = await agent.fork(parent.trace, model=mock([tool_call("gated"), "Forked."]))
+    async with agent.run("More", identity=CHAT, model=mock(slow)):
+        await thinking.wait()
+        await asyncio.wait_for(agent.resume(fork.run_id, {fork.pauses[0].id: True}, identity=CHAT), 1)
+
+
+async def test_waiting_for_another_answer_does_not_put_a_quick_tool_in_doubt():
+    @tool(timeout=0.3)
+    async def quick(ctx: Context) -> str:
+        return await ctx.ask("Which?")
+
+    async def slow(ctx: Context) -> str:
+        await asyncio.sleep(0.6)
+        return await ctx.ask("When?")
+
+    model = mock([[tool_call("quick"), tool_call("slow")], "Done."])
+    agent = Agent.create(model).tool(quick).tool(slow).build()
+    paused = await agent.run("Go")
+    assert (await agent.resume(paused.run_id, {pause.id: "x" for pause in paused.pauses})).status == "done"
+
+
+async def test_a_replay_of_a_run_that_passed_deps_to_once_asks_for_them():
+    async def audit(ctx, next):
+        await ctx.once("audit", lambda deps, text: None, ctx.deps, ctx.message)
+        return await next()
+
+    agent = Agent.create(mock("Done.")).use(audit).build()
+    with pytest.raises(Diverged, match="pass deps="):
+        await agent.replay((await agent.run("Go", deps=object())).trace)
+
+
+async def test_the_writes_of_finished_calls_reach_the_next_turn_after_a_crash():
+    async def pay(ctx: Context, amount: int) -> str:
+        ctx.state.add("spent", amount)
+        return "Paid."
+
+    model = first_turn(tool_call("pay", amount=900), tool_call("pay", amount=20), tool_call("gated"))
+    first, store = InMemoryStore(), InMemoryStore()
+    builder = Agent.create(model).tool(pay).tool(gated)
+    await builder.store(first).build().run("One", identity=CHAT)
+    for info in await first.find():  # as it stood just before the turn came to rest
+        rows = [row for row in await first.read(info.log) if row[0] not in ("note", "end")]
+        await store.append(info.log, 0, rows, "running")
+    result = await builder.store(store).build().run("Two", identity=CHAT)
+    assert (texts(result)[2:4], result.state) == (["Paid.", "Paid."], {"spent": 920})

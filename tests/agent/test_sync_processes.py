@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import standins
 
 FORKS = """
@@ -32,6 +34,7 @@ block_on(off_loop(time.sleep, 0.01))
 
 
 def test_run_sync_in_a_forked_child_has_its_own_loop_and_connection(monkeypatch):
+    pytest.importorskip("anthropic")
     with standins.Anthropic(["1", "2", "3"]) as service:
         for name, value in service.env.items():
             monkeypatch.setenv(name, value)

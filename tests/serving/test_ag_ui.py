@@ -5,7 +5,18 @@ from pathlib import Path
 from ag_ui.core import Event
 from pydantic import TypeAdapter
 
-from agentfootprint import Agent, Context, Parallel, Phases, Revise, ToolError, mock, tool, tool_call
+from agentfootprint import (
+    Agent,
+    Context,
+    InMemoryStore,
+    Parallel,
+    Phases,
+    Revise,
+    ToolError,
+    mock,
+    tool,
+    tool_call,
+)
 from tests.serving.parts import client_of, of, parse
 from tests.support import tools
 from tests.support.processes import run
@@ -180,3 +191,16 @@ async def test_an_answer_under_review_shows_once_if_accepted_and_is_taken_back_i
     report = await converse(drafts, {"yes": ["go", accept], "no": ["go", refuse, accept]})
     assert said(report["yes"][-1]) == [("user", "go"), ("assistant", "Draft one.")]
     assert said(report["no"][-1]) == [("user", "go"), ("assistant", "Draft two.")]
+
+
+async def test_a_paused_fork_does_not_hide_a_threads_own_interrupt():
+    gated = tool(name="gated", approval=True)(lambda: "ok")
+    agent = Agent.create(mock([tool_call("gated"), "Done."])).tool(gated).store(InMemoryStore()).build()
+    body = {"threadId": "t", "runId": "r", "messages": [{"id": "1", "role": "user", "content": "Go"}]}
+    async with client_of(agent) as client:
+        [interrupt] = parse((await client.post("/ag-ui", json=body)).text)[-1]["outcome"]["interrupts"]
+        [run] = await agent.store.find("run")
+        await agent.fork((await agent.get(run.log.id, identity=run.log.owner)).trace)
+        resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": True}]
+        response = await client.post("/ag-ui", json={**body, "resume": resume})
+    assert response.status_code == 200, response.text

@@ -169,7 +169,7 @@ class AgentApp(Starlette):
             return self._stream(_admitted(feed), START, Translator(body, feed))
 
         paused: list[Result[Any]] = await self.agent.runs(status="paused", identity=who)
-        if not paused:
+        if not (paused := [result for result in paused if not result.journal.fork]):
             raise Conflict("This thread has no open interrupt.")
         entries = {entry.interrupt_id: entry for entry in body.resume}
         pauses, answers = bodies.pauses_named(entries, paused[-1].pauses), dict[str, Any]()
