@@ -26,6 +26,8 @@ from .records import (
     frame_of,
 )
 
+_ALWAYS_NEEDED = (Claim, End, Ask)
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class PastEffect:
@@ -79,7 +81,7 @@ class Past:
         for record in records[:settled]:
             if ends_stage(record):
                 past.commits[""].append(record)
-            elif isinstance(record, Claim | End | Ask) or record.path.startswith("@"):
+            elif type(record) in _ALWAYS_NEEDED or record.path.startswith("@"):
                 past._add(record)
         past._seen = settled
         past.catch_up(records)
