@@ -13,7 +13,7 @@ from footprint.declared import underlying
 
 _PARAMETERS = r"""
     ^(Args|Arguments|Parameters|Params):[ ]*\n(\n*[ \t]+\S.*\n)+      # Google
-  | ^Parameters\n-+\n(\n*[ \t]+\S.*\n|\n*[\w*, ]+[ ]:.*\n|\w+\n(?!-))+  # NumPy
+  | ^Parameters\n-+\n(\n*[ \t]+\S.*\n|\n*[\w*, ]+[ ]:.*\n|\w+:.*\n(?=[ \t])|\w+\n(?!-))+  # NumPy
   | ^[:@](param|parameter|arg|argument|type)[ ].*\n([ \t]+\S.*\n)*     # reST and Epydoc
 """
 
@@ -31,8 +31,8 @@ def read_docstring(fn: Callable[..., Any], properties: Mapping[str, dict[str, An
         return text
     import docstring_parser
 
-    described = [p for p in docstring_parser.parse(text).params if p.arg_name in properties and p.description]
-    for parameter in described:
+    described = docstring_parser.parse(text).params
+    for parameter in (each for each in described if each.arg_name in properties and each.description):
         properties[parameter.arg_name].setdefault("description", parameter.description)
     rest = re.sub(_PARAMETERS, "", text + "\n", flags=re.MULTILINE | re.VERBOSE) if described else text
     return re.sub(r"\n{3,}", "\n\n", rest).strip()

@@ -9,7 +9,7 @@ import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic_core import ValidationError, to_json
 
@@ -89,11 +89,8 @@ class Signature:
                 if not is_context(parameter):
                     annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
                     default = Field() if parameter.default is parameter.empty else parameter.default
-                    fields[f"p{number}"] = resolve(annotation, fn, names), default
-            aliases = {f"p{number}": parameter.name for number, parameter in enumerate(self._parameters)}
-            self._model = create_model(
-                name, __config__=ConfigDict(extra="forbid", alias_generator=aliases.__getitem__), **fields
-            )
+                    fields[f"p{number}"] = _aliased(resolve(annotation, fn, names), parameter.name), default
+            self._model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
             self.schema = json_schema(TypeAdapter(self._model))
         except (NameError, PydanticUserError) as error:
             raise InvalidUsage(
@@ -131,6 +128,14 @@ class Signature:
             else:
                 named[name] = value
         return positional, named
+
+
+def _aliased(annotation: Any, name: str) -> Any:
+    """Our alias goes first, so that one of the parameter's own outranks it."""
+    from pydantic import Field
+
+    kind, *extras = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
+    return Annotated[(kind, Field(alias=name), *extras)]
 
 
 def _parse_at(holder: Any, place: Sequence[str | int]) -> bool:

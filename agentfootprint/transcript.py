@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, MappingView
 from typing import Any, cast
 
 from pydantic_core import to_json
@@ -40,8 +40,11 @@ def _as_data(value: Any) -> Any:
         return value.to_dict()
     if hasattr(value, "tolist"):
         return value.tolist()
-    if isinstance(value, Collection) and not isinstance(value, type):
-        return dict(cast(Mapping[Any, Any], value)) if hasattr(value, "keys") else list(value)
+    # One with a text of its own may be hiding a secret there, as headers do.
+    is_mute = str(value) == object.__repr__(value)
+    is_row = is_mute and hasattr(value, "keys") and not isinstance(value, Mapping)
+    if isinstance(value, Collection) and (is_row or isinstance(value, MappingView)):
+        return dict(cast(Mapping[Any, Any], value)) if is_row else list(value)
     return str(value)
 
 

@@ -30,6 +30,9 @@ class Reducer:
 class Declared:
     """A type whose values the journal holds as plain data."""
 
+    normalises = False
+    """Its validators may change what is written, and their result is what counts."""
+
     def __init__(self, annotation: Any, default: Callable[[], Any] | None = None) -> None:
         self.annotation = annotation
         self.default = default
@@ -57,16 +60,18 @@ class Declared:
 
     def parse(self, text: str) -> Any:
         value = self.adapter.validate_json(text)
-        remember(value, json.loads(text))
+        remember(value, freeze(json.loads(text)))
         return value
 
     def dump(self, value: Any) -> Any:
         try:
+            value = self.copy(value) if self.normalises else value
             data = plain(self.adapter.dump_python(value, round_trip=True, by_alias=False, warnings=False))
             return self._checked(data, value)
         except Exception as error:
             with contextlib.suppress(Exception):
-                return self._checked(as_given(value), value)
+                if self.copy(source := as_given(value)) == value:
+                    return source
             if isinstance(error, InvalidValue):
                 raise
             raise InvalidValue(f"it doesn't fit its declared type: {error}") from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from functools import partial
+from inspect import signature
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
 
 from typing_extensions import ReadOnly
@@ -34,18 +35,20 @@ def _model_key(model: Any, name: str, field: Any) -> Declared:
     import pydantic
 
     decorators, annotation = model.__pydantic_decorators__, field.rebuild_annotation()
-    if decorators.model_validators or field.default_factory_takes_validated_data:
+    own = [each for each in decorators.field_validators.values() if {name, "*"} & set(each.info.fields)]
+    takes_info = any(len(signature(each.func).parameters) > 1 + (each.info.mode == "wrap") for each in own)
+    if decorators.model_validators or takes_info or field.default_factory_takes_validated_data:
         raise InvalidUsage(
-            f"Each key of a state stands alone, so {model.__name__} can have no model validator, and no "
-            "default that reads other fields. Do that in a stage, or keep the whole model under one key."
+            f"Each key of a state stands alone, so no validator or default of {model.__name__} can read "
+            "other fields or take `info`. Do that in a stage, or keep the whole model under one key."
         )
-    for each in decorators.field_validators.values():
-        if {name, "*"} & set(each.info.fields):
-            annotation = Annotated[
-                annotation, getattr(pydantic, f"{each.info.mode.title()}Validator")(each.func)
-            ]
-    default = None if field.is_required() else partial(field.get_default, call_default_factory=True)
-    return Declared(annotation, default)
+    for each in own:
+        annotation = Annotated[annotation, getattr(pydantic, f"{each.info.mode.title()}Validator")(each.func)]
+    declared = Declared(
+        annotation, None if field.is_required() else partial(field.get_default, call_default_factory=True)
+    )
+    declared.normalises = bool(own)
+    return declared
 
 
 def _unqualified(hint: Any) -> Any:

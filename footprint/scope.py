@@ -49,7 +49,7 @@ class Scope:
     # Slots, so that `scope.key = value` is an error rather than a lost write.
     __slots__ = (
         *("frame", "strand", "path", "base", "local", "reads", "writes", "checks", "parent"),
-        *("in_effect", "sealed", "first_callers", "_has_children", "_taken", "_ahead"),
+        *("in_effect", "sealed", "first_callers", "_has_children", "_taken", "_ahead", "__weakref__"),
     )
 
     def __init__(self, frame: Frame, strand: Strand, path: str, base: State) -> None:

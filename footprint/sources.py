@@ -10,7 +10,7 @@ import contextlib
 import weakref
 from typing import Any
 
-from .frozen import plain
+from .frozen import FrozenDict, plain
 
 _sources: dict[int, tuple[weakref.ref[Any], Any]] = {}
 
@@ -24,7 +24,7 @@ def remember(value: Any, data: Any) -> None:
     elif isinstance(value, dict) and isinstance(data, dict):
         for key in value.keys() & data.keys():
             remember(value[key], data[key])
-    elif isinstance(data, dict):
+    elif type(data) is FrozenDict:  # recorded already, so no secret of a caller's can come in this way
         address = id(value)
         with contextlib.suppress(TypeError):  # it takes no weak reference
             _sources[address] = weakref.ref(value, lambda _: _sources.pop(address, None)), data

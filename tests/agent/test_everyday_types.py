@@ -1,15 +1,18 @@
 """The signatures, results, output types and states that people really write."""
 
 import asyncio
+import collections
 import copy
+import email.message
 import functools
 import json
 import math
 import pickle
 import sqlite3
+import weakref
 from dataclasses import dataclass
 from datetime import date
-from typing import Annotated, NotRequired, TypedDict
+from typing import Annotated, NamedTuple, NotRequired, TypedDict
 
 import pytest
 from pydantic import (
@@ -18,6 +21,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainSerializer,
+    SecretStr,
     create_model,
     field_validator,
 )
@@ -36,7 +40,7 @@ from agentfootprint import (
 )
 from agentfootprint.testing import capture
 from footprint import Flowchart, Reducer
-from footprint.errors import MissingExtra
+from footprint.errors import InvalidValue, MissingExtra
 from tests.providers.provider_cases import served
 
 
@@ -323,3 +327,143 @@ def test_an_output_that_its_dump_would_change_passes_through_a_composition_and_a
     paused = build().run_sync("go")
     done = build().resume(json.loads(json.dumps(paused.checkpoint())), {paused.pauses[0].id: True}).sync()
     assert [share.part for share in done.output] == [0.5]
+
+
+def read_as(value):
+    return called(tool(lambda: value, name="fetch"))[1].text
+
+
+def written(state, key, value):
+    return Flowchart.create(state=state).stage(lambda s: s.__setitem__(key, value)).build(key).run_sync()
+
+
+@dataclass
+class Point:
+    x: int
+
+
+class Row(NewTypedDict):
+    x: int
+
+
+class Pair(NamedTuple):
+    x: int
+
+
+@pytest.mark.parametrize(("kind", "sent"), [(Point, {"x": 1}), (Row, {"x": 1}), (Pair, [1])])
+def test_a_tool_takes_a_dataclass_a_typed_dict_or_a_named_tuple(kind, sent):
+    def plot(point: kind):
+        return "plotted"
+
+    assert called(plot, point=sent)[1].text == "plotted"
+
+
+def test_nested_fields_keep_their_names():
+    @dataclass
+    class Line:
+        p0: int
+        p1: int
+
+    def draw(line: Line, width: int = 1):
+        return line.p1
+
+    assert called(draw, line={"p0": 1, "p1": 2})[1].text == "2"
+
+
+def test_a_result_that_masks_its_secrets_stays_masked():
+    class Headers(collections.UserDict):
+        def __repr__(self):
+            return "Headers([secure])"
+
+    assert read_as(Headers(authorization="Bearer sk-1")) == '"Headers([secure])"'
+
+
+def test_an_email_keeps_its_body():
+    mail = email.message.EmailMessage()
+    mail["Subject"] = "Hi"
+    mail.set_content("the body")
+    assert "the body" in read_as(mail)
+
+
+def test_a_string_like_value_is_text():
+    assert read_as({"a": collections.UserString("abc")}) == '{"a":"abc"}'
+
+
+def test_a_state_whose_validator_normalises_can_be_written():
+    class State(BaseModel):
+        address: str = ""
+
+        @field_validator("address")
+        @classmethod
+        def lower(cls, address):
+            return address.lower()
+
+    assert written(State, "address", "Ann@X").output == "ann@x"
+
+
+def test_a_state_validator_that_reads_info_is_refused():
+    class State(BaseModel):
+        low: int = 0
+        high: int = 1
+
+        @field_validator("high")
+        @classmethod
+        def above(cls, high, info):
+            assert high >= info.data.get("low", 0)
+            return high
+
+    with pytest.raises(InvalidUsage, match="stands alone"):
+        written(State, "high", 5)
+
+
+@pytest.mark.parametrize("field", ["note", "token"])
+def test_a_changed_model_is_never_stored_as_its_old_source(field):
+    class Share(BaseModel):
+        part: Annotated[float, AfterValidator(lambda percent: percent / 100)]
+        note: str = Field("", repr=False)
+        token: SecretStr | None = None
+
+    class State(BaseModel):
+        share: Share | None = None
+
+    new = "new" if field == "note" else SecretStr("new")
+    share = answered(Share, {"part": 50, "token": "old"}).output
+    setattr(share, field, new)
+    with pytest.raises(RunFailed, match="Can't write 'share'"):
+        written(State, "share", share)
+
+
+@pytest.mark.parametrize("where", ["secret", "excluded", "undeclared"])
+def test_a_callers_raw_input_is_never_stored_in_place_of_its_dump(where):
+    class Account(BaseModel):
+        share: Annotated[float, AfterValidator(lambda percent: percent / 100)]
+        secret: SecretStr | None = None
+        excluded: str = Field("", exclude=True)
+
+    class State(BaseModel):
+        account: Account | None = None
+        n: int = 0
+
+    chart = Flowchart.create(state=State).stage(lambda s: s.add("n", 1)).build("n")
+    with pytest.raises(InvalidValue, match="Can't write 'account'"):
+        chart.run_sync({"account": {"share": 50, where: "hunter2"}})
+
+
+@pytest.mark.parametrize(
+    "doc",
+    [
+        "Pay.\n\nParameters\n----------\ncents: int\n    How much.\nctx: Context\n    The run's context.",
+        "Pay.\n\nArgs:\n    ctx: The run's context.",
+    ],
+    ids=["numpy without a space", "only ctx"],
+)
+def test_a_description_does_not_list_parameters_that_the_model_cannot_send(doc):
+    def pay(ctx, cents: int): ...
+
+    pay.__doc__ = doc
+    assert called(pay, cents=1)[0].description == "Pay."
+
+
+def test_a_scope_takes_a_weak_reference():
+    chart = Flowchart.create().stage(lambda s: s.__setitem__("ok", weakref.ref(s)() is s)).build("ok")
+    assert chart.run_sync().output
