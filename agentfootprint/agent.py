@@ -20,6 +20,7 @@ from .carry import carry
 from .hearing import NONCE
 from .middleware.hooks import AgentContext, TurnContext, held_open, onion
 from .models.protocol import Provider
+from .models.wrapper import close_all
 from .runnable import Runnable
 from .session import Session
 from .spec import AgentSpec
@@ -97,9 +98,8 @@ class Agent(Runnable[Output], Generic[Deps, Output]):
         """Runs agent hooks, and closes providers and tool providers at the end. So for sub-agents."""
         async with AsyncExitStack() as stack:
             sources = [p for injection in self.spec.composer.changing for p in injection.providers]
-            for resource in () if self._entered else (self.spec.provider, *sources):
-                if hasattr(resource, "aclose"):
-                    stack.push_async_callback(resource.aclose)
+            if not self._entered:
+                stack.push_async_callback(close_all, (self.spec.provider, *sources))
             for tool in () if self._entered else self.spec.composer.tools.values():
                 if isinstance(tool.subflow, Runnable):
                     await stack.enter_async_context(tool.subflow)

@@ -54,8 +54,8 @@ class AgentBuilder(Builder, Generic[Deps, Output]):
         self.injections: list[Injection[Any]] = []
         self.compactors: list[Compactor] = []
         self.screens: list[Screen] = []
-        self.outer_hooks: list[Hook] = []
-        """Turn hooks that go around those of `use`, whenever they were added."""
+        self.outer_hooks: list[tuple[str, Hook]] = []
+        """Hooks, with their levels, that go around those of `use`, whenever they were added."""
         self._kind, self._output_type, self._deps_type = kind, output_type, deps_type
         self._schema = schema_of(state)
         self._ids: set[str] = set()
@@ -201,7 +201,7 @@ class AgentBuilder(Builder, Generic[Deps, Output]):
             )
         if self._limits.cost is not None:
             require_price(self.provider)
-        hooks = [*(("turn", hook) for hook in self.outer_hooks), *self._hooks]
+        hooks = [*self.outer_hooks, *self._hooks]
         spec = AgentSpec(
             provider=self.provider,
             composer=Composer(self.injections),

@@ -28,7 +28,7 @@ def carry(state: State, journal: Journal | None) -> None:
     transcript = Growing.of(state[keys.TRANSCRIPT])
     if journal and _was_refused(journal):
         transcript = Growing.of(_without_new_media(transcript.snapshot()))
-    calls = transcript.buffer[transcript.length - 1].get("calls", ())
+    calls = transcript.last.get("calls", ())
     closing = _close(calls, journal, state) if journal else [FrozenDict(role="rewrite", cause="deleted")]
     for entry in closing:
         transcript = transcript.plus(entry)

@@ -12,8 +12,7 @@ from footprint import InvalidUsage
 from footprint.codec import digest
 from footprint.fork import Cut, check_point
 from footprint.frozen import FrozenDict, FrozenList
-from footprint.records import Begin, Commit, Enter, Finish, Record, ends_stage
-from footprint.scope import labelled
+from footprint.records import Begin, Commit, Enter, Finish, Record, ends_stage, labelled
 
 from . import keys
 from .messages import Entry
@@ -32,8 +31,8 @@ def fork_agent(
     check_point(at, len(starts), "an iteration")
     kept, later = records[: starts[at - 1]], records[starts[at - 1] :]
     injections = [row for catalog in _values(records, keys.CATALOG) for row in catalog]
-    _require("injection", without, [row[0] for row in injections])
-    _require("call", results, [call["id"] for call in _calls(records)])
+    require_known("injection", without, [row[0] for row in injections])
+    require_known("call", results, [call["id"] for call in _calls(records)])
     results = {call_id: text_of(value) for call_id, value in results.items()}
 
     editor = _Editor(without, results)
@@ -136,7 +135,7 @@ def _calls(records: Iterable[Record]) -> Iterator[Entry]:
             yield from entry.get("calls", ())
 
 
-def _require(what: str, given: Iterable[str], known: Sequence[str]) -> None:
+def require_known(what: str, given: Iterable[str], known: Sequence[str]) -> None:
     if unknown := [name for name in given if name not in known]:
         raise InvalidUsage(
             f"This run has no {what} {unknown[0]!r}. It has: {', '.join(dict.fromkeys(known)) or 'none'}."

@@ -141,8 +141,7 @@ def _append(scope: Scope, entries: Iterable[Entry]) -> None:
 
 
 def _last_reply(scope: Scope) -> Entry:
-    transcript = Growing.of(scope.held(keys.TRANSCRIPT))
-    reply: Entry = transcript.buffer[transcript.length - 1]
+    reply: Entry = Growing.of(scope.held(keys.TRANSCRIPT)).last
     return reply
 
 

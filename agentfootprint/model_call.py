@@ -15,7 +15,7 @@ from .context.prompt import Prompt
 from .events import Reasoning, StreamReset, Token
 from .messages import Entry
 from .models.protocol import Provider, Reply, Request, Stream
-from .models.wrapper import priced
+from .models.wrapper import acts, priced
 from .transcript import Scrub, reply_entry
 
 
@@ -50,9 +50,7 @@ class LiveStream(Stream):
 
 
 def effect_for(provider: Provider, amended: Any = None, timeout: float | None = None) -> Effect:
-    return Effect(
-        "model", "model", "acts" if getattr(provider, "acts", False) else "read_only", "", amended, 0, timeout
-    )
+    return Effect("model", "model", "acts" if acts(provider) else "read_only", "", amended, 0, timeout)
 
 
 def send(

@@ -234,7 +234,7 @@ class _HandedOver(Exception):
 class _EndsAtHandoff:
     def attach(self, builder: AgentBuilder[Any, Any]) -> None:
         """Outermost, so that the agent's own hooks never take a hand-off for an answer."""
-        builder._hooks[:0] = [("turn", self._turn), ("model", self._model)]
+        builder.outer_hooks += [("turn", self._turn), ("model", self._model)]
 
     async def _model(self, ctx: ModelContext[Any], next: Next) -> Any:
         if "handoff" in ctx.state:

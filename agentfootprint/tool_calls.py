@@ -15,8 +15,7 @@ from footprint.effects import Effect, perform
 from footprint.failures import describe, is_revived
 from footprint.frozen import FrozenDict, freeze, plain, same
 from footprint.lanes import gather, merge
-from footprint.records import Note, name_at
-from footprint.scope import labelled
+from footprint.records import Note, labelled, name_at
 from footprint.threads import resolved
 
 from . import keys

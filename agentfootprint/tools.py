@@ -195,11 +195,7 @@ def _is_async(fn: Any) -> bool:
 
 def _drained(result: Any) -> Any:
     """A generator or a cursor does its work as it is read, and that belongs to the call."""
-    return (
-        list(result)
-        if type(result) is not str and isinstance(result, Iterator) and not inspect.isawaitable(result)
-        else result
-    )
+    return list(result) if isinstance(result, Iterator) and not inspect.isawaitable(result) else result
 
 
 @runtime_checkable

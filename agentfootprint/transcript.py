@@ -41,11 +41,11 @@ def _as_data(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     # One with a text of its own may be hiding a secret there, as headers do.
-    is_mute = str(value) == object.__repr__(value)
+    is_mute = (text := str(value)) == object.__repr__(value)
     is_row = is_mute and hasattr(value, "keys") and not isinstance(value, Mapping)
     if isinstance(value, Collection) and (is_row or isinstance(value, MappingView)):
         return dict(cast(Mapping[Any, Any], value)) if is_row else list(value)
-    return str(value)
+    return text
 
 
 def result_content(value: Any, scrub: Scrub, redacting: bool) -> Any:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
 from itertools import count
 from time import time
 from typing import Any
 
 from .codec import described, digest, encode
 from .declared import declare
-from .errors import InvalidAnswer
+from .errors import InvalidAnswer, InvalidUsage
 from .frozen import freeze, thaw
 from .records import Ask, Suspend
 from .run import Run
@@ -141,3 +141,26 @@ async def approval(
         scope, path, "approval", {"tool": name, "args": args, "call_id": call_id}, accept
     )
     return answer
+
+
+class Question(Coroutine[Any, Any, Any]):
+    """A bare coroutine is true, so a forgotten `await` would pass for a yes."""
+
+    def __init__(self, asking: Coroutine[Any, Any, Any]) -> None:
+        self._asking = asking
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._asking.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._asking.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._asking.throw(*error)
+
+    def close(self) -> None:
+        self._asking.close()
+
+    def __bool__(self) -> bool:
+        self.close()
+        raise InvalidUsage("Nobody was asked yet. Write `await ask(...)`, in an `async def` function.")

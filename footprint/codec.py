@@ -11,6 +11,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeAlias
 from uuid import UUID
+from zlib import crc32
 from zoneinfo import ZoneInfo
 
 from .errors import InvalidValue
@@ -182,3 +183,8 @@ def digest(value: Any, size: int = 6) -> str:
     except (TypeError, ValueError):  # keys that JSON can't sort or spell
         text = _canonical(encode(described(value)))
     return hashlib.blake2b(text.encode(), digest_size=size).hexdigest()
+
+
+def checksum(text: str) -> int:
+    """Enough to tell that a text has changed."""
+    return crc32(text.encode(errors="replace"))

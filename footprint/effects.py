@@ -15,9 +15,9 @@ from .errors import Denied, InvalidUsage, InvalidValue, OutcomeUnknown
 from .failures import blame, blamed, recorded, revived
 from .frozen import freeze
 from .past import PastEffect, doubt_path
-from .records import Begin, Finish, Safety, Suspend, name_at
+from .records import Begin, Finish, Safety, Suspend, labelled, name_at
 from .run import Strand
-from .scope import Scope, current_scope, labelled
+from .scope import Scope, current_scope
 from .state import as_deltas, from_deltas
 
 _FIRST_BACKOFF, _MAX_BACKOFF = 0.1, 8.0

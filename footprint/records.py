@@ -157,6 +157,11 @@ def segment(name: str) -> str:
     return name if name.isidentifier() else name.translate(_ESCAPES)
 
 
+def labelled(name: str, fingerprint: str = "") -> str:
+    """A path segment for an effect or a pause, with the digest of its arguments."""
+    return f"{segment(name)}:{fingerprint}" if fingerprint else segment(name)
+
+
 def name_at(path: str) -> str:
     """The name of the stage, branch, subflow or effect at the end of `path`."""
     last = path.rpartition("/")[2]

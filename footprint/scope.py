@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import operator
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from time import time
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -14,7 +14,7 @@ from .codec import described
 from .declared import store
 from .errors import Diverged, InvalidUsage, InvalidValue, MissingKey
 from .frozen import IMMUTABLE, freeze, same
-from .records import Note, name_at, segment
+from .records import Note, name_at
 from .state import MISSING, State, Write, assigns, combine, from_deltas, typed, visible
 
 if TYPE_CHECKING:
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 
     from .frame import Frame
     from .identity import Identity
-    from .plan import Plan
-    from .run import Strand
+    from .run import Run, Strand
     from .runnable import Runnable
 
 T = TypeVar("T")
@@ -184,22 +183,22 @@ class Scope:
     def ask(self, question: Any, type: TypeForm[T]) -> Coroutine[Any, Any, T]: ...
     def ask(self, question: Any, type: Any = str) -> Coroutine[Any, Any, Any]:
         """Await it to pause until someone answers with a value of this type."""
-        from .asking import ask
+        from .asking import Question, ask
 
-        return _Question(ask(self.here(), question, type))
+        return Question(ask(self.here(), question, type))
 
     async def call(self, runnable: Runnable[T], input: Any = None) -> T:
         """Run a chart, an agent or a composition in this journal, and return its output."""
-        from .subflows import call
+        from .subflows import call, plan_of
 
-        output: T = await call(self.here(), _plan_of(runnable), input)
+        output: T = await call(self.here(), plan_of(runnable), input)
         return output
 
     async def map(self, runnable: Runnable[T], inputs: Iterable[Any], *, limit: int | None = None) -> list[T]:
         """`call` on each input side by side, at most `limit` at once. The outputs come in order."""
-        from .subflows import call_each
+        from .subflows import call_each, plan_of
 
-        return await call_each(self.here(), _plan_of(runnable), inputs, limit)
+        return await call_each(self.here(), plan_of(runnable), inputs, limit)
 
     def emit(self, type: str, /, **data: Any) -> None:
         """Record an event. A stage that runs again after a pause doesn't repeat it."""
@@ -372,36 +371,7 @@ class Scope:
         return f"Scope({self.path!r})"
 
 
-class _Question(Coroutine[Any, Any, Any]):
-    """A bare coroutine is true, so a forgotten `await` would pass for a yes."""
-
-    def __init__(self, asking: Coroutine[Any, Any, Any]) -> None:
-        self._asking = asking
-
-    def __await__(self) -> Generator[Any, None, Any]:
-        return self._asking.__await__()
-
-    def send(self, value: Any) -> Any:
-        return self._asking.send(value)
-
-    def throw(self, *error: Any) -> Any:
-        return self._asking.throw(*error)
-
-    def close(self) -> None:
-        self._asking.close()
-
-    def __bool__(self) -> bool:
-        self.close()
-        raise InvalidUsage("Nobody was asked yet. Write `await ask(...)`, in an `async def` function.")
-
-
-def _plan_of(runnable: Runnable[Any]) -> Plan:
-    if hasattr(runnable, "build") or not hasattr(runnable, "plan"):
-        cure = "Call .build() on it." if hasattr(runnable, "build") else "For a function, use once()."
-        raise InvalidUsage(f"{runnable!r:.80} is no chart, agent or composition. {cure}")
-    return runnable.plan
-
-
-def labelled(name: str, fingerprint: str = "") -> str:
-    """A path segment for an effect or a pause, with the digest of its arguments."""
-    return f"{segment(name)}:{fingerprint}" if fingerprint else segment(name)
+def calling_run() -> Run | None:
+    """The run whose own task is executing this code. To wait for that run from here would be to hang."""
+    caller = current_scope.get()
+    return caller.frame.run if caller and caller.strand.task is asyncio.current_task() else None

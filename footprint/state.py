@@ -52,6 +52,10 @@ class Growing:
             buffer.append(item)
         return Growing(buffer, length + 1)
 
+    @property
+    def last(self) -> Any:
+        return self.buffer[self.length - 1]
+
     def snapshot(self) -> FrozenList:
         if self._snapshot is None:
             self._snapshot = FrozenList(self.buffer[: self.length])

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Iterable
 from functools import partial
 from time import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .differences import refuse_difference
 from .errors import InvalidUsage
@@ -17,6 +17,9 @@ from .plan import Plan
 from .records import Enter, segment
 from .run import Strand
 from .scope import Scope
+
+if TYPE_CHECKING:
+    from .runnable import Runnable
 
 
 async def call(scope: Scope, plan: Plan, input: Any) -> Any:
@@ -84,3 +87,10 @@ def _address(scope: Scope, name: str, state: dict[str, Any]) -> str:
     while (fresh := scope.address(segment(name))) in entered:
         pass
     return fresh
+
+
+def plan_of(runnable: Runnable[Any]) -> Plan:
+    if hasattr(runnable, "build") or not hasattr(runnable, "plan"):
+        cure = "Call .build() on it." if hasattr(runnable, "build") else "For a function, use once()."
+        raise InvalidUsage(f"{runnable!r:.80} is no chart, agent or composition. {cure}")
+    return runnable.plan

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import TYPE_CHECKING, Any
 
 from .conversation import CARRIERS, History, conversation_log
@@ -11,7 +10,7 @@ from .identity import Identity
 from .journal import Journal, close_run
 from .leases import Leases
 from .pauses import pause_of
-from .scope import current_scope
+from .scope import calling_run
 from .state import State
 
 if TYPE_CHECKING:
@@ -70,11 +69,8 @@ class Turn:
             self._runnable.conversations.remember(self._log, history)
 
     def _refuse_to_wait_for_caller(self) -> None:
-        caller = current_scope.get()
-        if caller is None or caller.strand.task is not asyncio.current_task():
-            return
-        run = caller.frame.run
-        if run.journal.owner == self._owner and self._runnable.live.get(run.journal.log.key) is run:
+        run = calling_run()
+        if run and run.journal.owner == self._owner and self._runnable.live.get(run.journal.log.key) is run:
             raise InvalidUsage(
                 f"A run of {self._runnable.name!r} can't wait for another in its own conversation, which "
                 "would wait for it in turn. Use ctx.call(), or another identity."

@@ -9,6 +9,7 @@ from footprint.journal import Journal
 from footprint.records import Commit, Record
 
 from .. import keys
+from ..fork import require_known
 
 
 def fork_at_step(records: list[Record], at: int, without: Sequence[str], results: Mapping[str, Any]) -> Cut:
@@ -19,8 +20,7 @@ def fork_at_step(records: list[Record], at: int, without: Sequence[str], results
             "To try a decision without a tool's result, use ablate(composition, trace, of=<an agent's name>)."
         )
     writes = (write for record in records if type(record) is Commit for write in record.writes)
-    known = dict.fromkeys(row[0] for write in writes if write[0] == keys.CATALOG for row in write[2])
+    known = [row[0] for write in writes if write[0] == keys.CATALOG for row in write[2]]
     inherited = Journal(records).fork.get("without", ())  # whose agents this run may not have reached
-    if unknown := [id for id in without if id not in known and id not in inherited]:
-        raise InvalidUsage(f"This run has no injection {unknown[0]!r}. It has: {', '.join(known) or 'none'}.")
+    require_known("injection", (id for id in without if id not in inherited), known)
     return up_to_step(records, at, (), {})

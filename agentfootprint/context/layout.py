@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from footprint.codec import checksum
 from footprint.frozen import freeze
 
 from ..messages import Entry
@@ -133,9 +134,7 @@ def _sources(head: Mapping[str, Any], part: str) -> dict[str, Any]:
 
 def _spans(texts: Mapping[str, str]) -> dict[str, Any]:
     """For each injection in the system prompt, in order: its length, and a checksum that shows a change."""
-    from zlib import crc32
-
-    return {id: [len(text), crc32(text.encode(errors="replace"))] for id, text in texts.items()}
+    return {id: [len(text), checksum(text)] for id, text in texts.items()}
 
 
 def _without_blanks(entry: Mapping[str, Any]) -> dict[str, Any]:

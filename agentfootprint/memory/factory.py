@@ -101,7 +101,7 @@ class Memory:
             Injection(self.id, messages=recall, refresh="run", cache="while-active", kind="memory")
         )
         if not self._read_only:
-            builder.outer_hooks.append(remember)  # any other turn hook may yet refuse or change the answer
+            builder.outer_hooks.append(("turn", remember))  # any other may yet refuse or change the answer
 
     async def _close_at_the_end(self, ctx: AgentContext, next: Next) -> None:
         """Of the last `async with`, since blocks may nest and agents may share a memory."""

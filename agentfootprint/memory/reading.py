@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from footprint.codec import checksum
 from footprint.frozen import freeze
 
 from .. import keys
-from ..context.compaction.cuts import checksum
 from ..context.context import Context
 from ..context.prompt import prompt_of
 from ..messages import Entry, message_of

@@ -14,7 +14,7 @@ from footprint.records import Safety
 
 from ..messages import Message
 from ..models.protocol import Provider, Request
-from ..models.wrapper import capabilities_of, priced
+from ..models.wrapper import acts, capabilities_of, priced
 from ..spec import Working
 from .collection import Collection
 from .events import MemoryWritten, report
@@ -77,7 +77,7 @@ class Writer:
             working.bounds.admit(provider)
             if limit := working.bounds.reached(iteration=0, revisions=0):
                 raise FootprintError(f"The run has reached its {limit[0]} limit, so no model was asked.")
-            if getattr(provider, "acts", False):
+            if acts(provider):
                 raise InvalidUsage(
                     "This model acts, so give the memory's strategy a model= that only answers."
                 )

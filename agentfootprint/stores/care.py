@@ -21,7 +21,7 @@ from footprint.in_memory import DefaultStore
 from footprint.inbox import Inbox
 from footprint.leases import Leases, new_id
 from footprint.runnable import Runnable
-from footprint.scope import current_scope
+from footprint.scope import calling_run
 from footprint.store import Log, LogInfo, Store, StoreLike, open_store, scan
 
 from ..memory import memory_stores_of
@@ -157,10 +157,8 @@ def _store_of(target: Target) -> Store:
 
 def _refuse_from_inside(store: Store, waits_for: Callable[[Log], bool]) -> None:
     """Deleting stops a run or waits for it. That run's own call would hang, or be cut off half-way."""
-    caller = current_scope.get()
-    if caller is None or caller.strand.task is not asyncio.current_task():
+    if (run := calling_run()) is None:
         return
-    run = caller.frame.run
     is_same = getattr(run.store, "location", run.store) == getattr(store, "location", store)
     if is_same and waits_for(run.journal.log):
         raise InvalidUsage(

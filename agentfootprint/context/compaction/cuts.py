@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
-from zlib import crc32
+
+from footprint.codec import checksum
 
 from ... import keys
 from ...models.protocol import Provider
@@ -17,10 +18,6 @@ from .summary import SUMMARY_TOKENS, summary_of
 
 if TYPE_CHECKING:
     from ...spec import Working
-
-
-def checksum(text: str) -> int:
-    return crc32(text.encode(errors="replace"))
 
 
 class Cut:

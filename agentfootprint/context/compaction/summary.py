@@ -16,7 +16,7 @@ from ...models.errors import ContextOverflow, ProviderError
 from ...models.media import with_files_read
 from ...models.protocol import Provider, Reply, Request
 from ...models.resilience import is_model_failure
-from ...models.wrapper import capabilities_of, priced
+from ...models.wrapper import acts, capabilities_of, priced
 from ...transcript import reply_entry, text_of
 from ..context import Context
 from ..prompt import SUMMARY, Prompt
@@ -54,7 +54,7 @@ async def summary_of(
     """A summary of the entries at `positions`. After a failure it rests for a while, unless `urgent`."""
     scope, said = ctx.state, len(prompt.history)
     provider = model or working.provider
-    if getattr(provider, "acts", False) or (said < scope.get(keys.NEXT_SUMMARY, 0) and not urgent):
+    if acts(provider) or (said < scope.get(keys.NEXT_SUMMARY, 0) and not urgent):
         return None
     working.bounds.admit(provider)
     window = (capabilities_of(model) if model else working.layout(scope).capabilities).window
